@@ -1,0 +1,14 @@
+"""The `joiner` command. Command modules import the CDK, moto and the AWS SDK only when they run."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def joiner() -> None:
+    """A node provisioner for EKS that runs on AWS Lambda and reads Karpenter's manifests."""
+
+
+def main() -> None:
+    app()

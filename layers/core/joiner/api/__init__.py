@@ -1,0 +1,1 @@
+"""Models of the Kubernetes objects that Joiner reads and writes."""

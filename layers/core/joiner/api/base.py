@@ -1,0 +1,137 @@
+"""What every Kubernetes object shares."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic.alias_generators import to_camel
+
+Json = dict[str, Any]
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+Time = Annotated[datetime, PlainSerializer(timestamp, when_used="json")]
+
+
+class Model(BaseModel):
+    """A frozen model that is camelCase on the wire. It drops the fields it does not declare, so never PUT one."""
+
+    # Building validators on first use keeps unused models out of a cold start.
+    model_config = ConfigDict(
+        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+    )
+
+    def wire(self) -> Json:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class OwnerReference(Model):
+    api_version: str
+    kind: str
+    name: str
+    uid: str = ""
+    controller: bool | None = None
+    block_owner_deletion: bool | None = None
+
+
+class ObjectMeta(Model):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    annotations: dict[str, str] = Field(default_factory=dict)
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class KubeObject(Model):
+    API_VERSION: ClassVar[str]
+    KIND: ClassVar[str]
+    PLURAL: ClassVar[str]
+
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    def as_owner(self) -> OwnerReference:
+        return OwnerReference(
+            api_version=self.API_VERSION,
+            kind=self.KIND,
+            name=self.name,
+            uid=self.metadata.uid,
+            block_owner_deletion=True,
+        )
+
+
+ConditionStatus = Literal["True", "False", "Unknown"]
+
+
+class Condition(Model):
+    type: str
+    status: ConditionStatus
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+    observed_generation: int | None = None
+
+
+class Conditioned(Model):
+    """A status with conditions."""
+
+    conditions: tuple[Condition, ...] = ()
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type_), None)
+
+    def is_true(self, type_: str) -> bool:
+        found = self.condition(type_)
+        return found is not None and found.status == "True"
+
+
+def condition(type_: str, holds: bool | None, reason: str = "", message: str = "") -> Condition:
+    status: ConditionStatus = "Unknown" if holds is None else "True" if holds else "False"
+    return Condition(type=type_, status=status, reason=reason or type_, message=message)
+
+
+def merge_conditions(
+    current: Iterable[Condition], changes: Iterable[Condition], now: datetime, generation: int
+) -> tuple[Condition, ...]:
+    """Apply `changes`, moving a transition time only when the status moves."""
+    merged = {each.type: each for each in current}
+    for change in changes:
+        old = merged.get(change.type)
+        since = old.last_transition_time if old and old.status == change.status else now.replace(microsecond=0)
+        merged[change.type] = change.model_copy(
+            update={"last_transition_time": since, "observed_generation": generation}
+        )
+    return tuple(merged.values())

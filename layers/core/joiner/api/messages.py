@@ -1,0 +1,30 @@
+"""The messages on Joiner's own queues. Each is a hint that names something to look at."""
+
+from typing import Literal
+
+from joiner.api.base import Model
+
+
+class ProvisionHint(Model):
+    """Asks for a provisioning pass."""
+
+    version: Literal[1]
+    kind: Literal["provision"]
+    # Seconds since the epoch, kept when the message is sent again.
+    first_sent: float
+    # Names are for the log: a pass reads everything afresh.
+    pods: tuple[str, ...] = ()
+    node_pools: tuple[str, ...] = ()
+    node_classes: tuple[str, ...] = ()
+    hops: int = 0
+
+
+class LifecycleHint(Model):
+    """Asks for the next step of some claims, named directly or through their nodes."""
+
+    version: Literal[1]
+    kind: Literal["lifecycle"]
+    claims: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    # Set on a claim's timer: the time, in milliseconds since the epoch, for which it was set.
+    timer: int | None = None

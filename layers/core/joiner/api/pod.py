@@ -1,0 +1,157 @@
+"""The part of a Pod that Joiner reads."""
+
+from pydantic import Field
+
+from joiner.api import labels
+from joiner.api.base import Conditioned, KubeObject, Model, OwnerReference, Time
+from joiner.api.quantity import ResourceList
+from joiner.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+from joiner.api.taints import Toleration
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class ResourceRequirements(Model):
+    requests: ResourceList = Field(default_factory=dict)
+    limits: ResourceList = Field(default_factory=dict)
+
+
+class ContainerPort(Model):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = Field("", alias="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Model):
+    resources: ResourceRequirements | None = None
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str | None = None
+
+
+class PreferredNodeTerm(Model):
+    weight: int
+    preference: NodeSelectorTerm
+
+
+class NodeAffinity(Model):
+    required: NodeSelector | None = Field(None, alias=_REQUIRED)
+    preferred: tuple[PreferredNodeTerm, ...] = Field((), alias=_PREFERRED)
+
+
+class PodAffinityTerm(Model):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+
+class PreferredPodTerm(Model):
+    weight: int
+    pod_affinity_term: PodAffinityTerm
+
+
+class PodAffinity(Model):
+    required: tuple[PodAffinityTerm, ...] = Field((), alias=_REQUIRED)
+    preferred: tuple[PreferredPodTerm, ...] = Field((), alias=_PREFERRED)
+
+
+class Affinity(Model):
+    node_affinity: NodeAffinity | None = None
+    pod_affinity: PodAffinity | None = None
+    pod_anti_affinity: PodAffinity | None = None
+
+
+class SpreadConstraint(Model):
+    max_skew: int
+    topology_key: str
+    when_unsatisfiable: str = "DoNotSchedule"
+    label_selector: LabelSelector | None = None
+    min_domains: int | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class VolumeClaimReference(Model):
+    claim_name: str
+
+
+class EphemeralVolume(Model):
+    """Its claim is named `<pod>-<volume>`."""
+
+
+class Volume(Model):
+    name: str
+    persistent_volume_claim: VolumeClaimReference | None = None
+    ephemeral: EphemeralVolume | None = None
+
+
+class PodSpec(Model):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: ResourceRequirements | None = None
+    overhead: ResourceList = Field(default_factory=dict)
+    node_name: str = ""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    host_network: bool = False
+    priority: int = 0
+    priority_class_name: str = ""
+    termination_grace_period_seconds: int = 30
+
+
+class PodStatus(Conditioned):
+    phase: str = "Pending"
+    nominated_node_name: str = ""
+    start_time: Time | None = None
+
+
+class Pod(KubeObject):
+    API_VERSION = "v1"
+    KIND = "Pod"
+    PLURAL = "pods"
+
+    spec: PodSpec = Field(default_factory=PodSpec)
+    status: PodStatus = Field(default_factory=PodStatus)
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return self.status.is_true("Ready")
+
+    @property
+    def is_daemon(self) -> bool:
+        return any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
+
+    @property
+    def is_static(self) -> bool:
+        return any(owner.kind == "Node" for owner in self.metadata.owner_references)
+
+    @property
+    def is_workload(self) -> bool:
+        """Whether the pod is a reason for a node to exist."""
+        return not (self.finished or self.deleting or self.is_daemon or self.is_static or labels.SHIM in self.labels)
+
+    @property
+    def unschedulable_since(self) -> Time | None:
+        """When kube-scheduler gave up on the pod; None if it has not, or is preempting others for it."""
+        scheduled = self.status.condition("PodScheduled")
+        if self.spec.node_name or self.status.nominated_node_name or not scheduled:
+            return None
+        if scheduled.reason != "Unschedulable":
+            return None
+        return scheduled.last_transition_time or self.metadata.creation_timestamp

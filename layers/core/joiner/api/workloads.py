@@ -1,0 +1,42 @@
+"""The objects around pods that decide where they may run and whether they may be moved."""
+
+from pydantic import Field
+
+from joiner.api.base import KubeObject, Model, ObjectMeta
+from joiner.api.pod import PodSpec
+from joiner.api.selectors import LabelSelector
+
+
+class PodTemplate(Model):
+    metadata: ObjectMeta = Field(default_factory=ObjectMeta)
+    spec: PodSpec = Field(default_factory=PodSpec)
+
+
+class DaemonSetSpec(Model):
+    template: PodTemplate
+
+
+class DaemonSet(KubeObject):
+    API_VERSION = "apps/v1"
+    KIND = "DaemonSet"
+    PLURAL = "daemonsets"
+
+    spec: DaemonSetSpec
+
+
+class BudgetSpec(Model):
+    selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str = "IfHealthyBudget"
+
+
+class BudgetStatus(Model):
+    disruptions_allowed: int = 0
+
+
+class PodDisruptionBudget(KubeObject):
+    API_VERSION = "policy/v1"
+    KIND = "PodDisruptionBudget"
+    PLURAL = "poddisruptionbudgets"
+
+    spec: BudgetSpec = Field(default_factory=BudgetSpec)
+    status: BudgetStatus = Field(default_factory=BudgetStatus)

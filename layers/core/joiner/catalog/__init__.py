@@ -1,0 +1,1 @@
+"""Instance types: their labels, resources, zones and prices."""

@@ -1,0 +1,1 @@
+"""Read, decide, act: one module for each job."""

@@ -1,0 +1,1 @@
+"""What to ask EC2 for: images, subnets, user data, templates and fleet requests. Pure."""

@@ -1,0 +1,1 @@
+"""Which nodes a set of pods needs. Pure."""

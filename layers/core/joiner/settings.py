@@ -1,0 +1,34 @@
+"""The functions' environment, which the stack fills in."""
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+class Tuning(BaseSettings):
+    """What an operator may change. Each field is the variable `JOINER_<FIELD>`."""
+
+    model_config = SettingsConfigDict(env_prefix="JOINER_", frozen=True, extra="forbid")
+
+    vm_memory_overhead: float = Field(0.075, ge=0, lt=1)
+    reserved_enis: NonNegativeInt = 0
+    discovery_cache_seconds: NonNegativeFloat = 60
+    unavailable_seconds: PositiveFloat = 180
+    max_claims_per_pass: PositiveInt = 200
+    launch_timeout_seconds: PositiveFloat = 300
+    registration_timeout_seconds: PositiveFloat = 900
+    min_drain_seconds: NonNegativeFloat = 5
+    # How long a proposed disruption waits before it is checked again and committed.
+    disruption_delay_seconds: int = Field(15, ge=0, le=900)
+    # How long a new node is kept for the pods that were planned onto it.
+    nomination_seconds: NonNegativeFloat = 20
+    # How long EC2's Describe calls may take to show a new instance.
+    consistency_seconds: NonNegativeFloat = 300
+
+
+class Settings(Tuning):
+    cluster_name: str
+    region: str = Field(validation_alias="AWS_REGION")
+    table_name: str
+    provisioning_queue_url: str
+    lifecycle_queue_url: str
+    refresh_function: str

@@ -1,0 +1,1 @@
+"""What Joiner keeps in its DynamoDB table."""

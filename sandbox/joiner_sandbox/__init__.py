@@ -1,0 +1,1 @@
+"""A local cluster, AWS, Lambda and nodes, for the demo and the tests. Internal."""

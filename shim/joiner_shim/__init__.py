@@ -1,0 +1,1 @@
+"""The in-cluster forwarder. Internal."""

@@ -1,0 +1,1 @@
+"""Joiner's CDK construct and stack."""
