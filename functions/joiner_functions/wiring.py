@@ -1,0 +1,35 @@
+"""What the handlers share. Clients and caches are built once for each execution environment."""
+
+import time
+from functools import cache
+
+from aws_lambda_powertools import Logger, Metrics
+from aws_lambda_powertools.metrics import MetricUnit
+from aws_lambda_powertools.utilities.typing import LambdaContext
+
+from joiner.aws.client import Aws
+from joiner.controllers.cache import Cache
+from joiner.controllers.context import Context
+from joiner.settings import Settings
+
+logger = Logger(service="joiner")
+metrics = Metrics(namespace="Joiner", service="joiner")
+
+
+@cache
+def _environment() -> tuple[Settings, Aws, Cache]:
+    settings = Settings()
+    logger.append_keys(cluster=settings.cluster_name)
+    metrics.set_default_dimensions(cluster=settings.cluster_name)
+    return settings, Aws(settings.region), Cache()
+
+
+def _record(name: str, value: float) -> None:
+    metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value)
+
+
+def context(lambda_context: LambdaContext) -> Context:
+    deadline = time.time() + lambda_context.get_remaining_time_in_millis() / 1000
+    settings, aws, memory = _environment()
+    memory.drop_expired()
+    return Context(settings, aws, memory, logger, _record, deadline)

@@ -1,0 +1,74 @@
+"""boto3 clients, each built on first use and kept for the life of the execution environment."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import boto3
+from botocore.config import Config
+
+if TYPE_CHECKING:
+    from mypy_boto3_dynamodb import DynamoDBClient
+    from mypy_boto3_ec2 import EC2Client
+    from mypy_boto3_eks import EKSClient
+    from mypy_boto3_iam import IAMClient
+    from mypy_boto3_lambda import LambdaClient
+    from mypy_boto3_pricing import PricingClient
+    from mypy_boto3_sqs import SQSClient
+    from mypy_boto3_ssm import SSMClient
+    from mypy_boto3_sts import STSClient
+
+# botocore's defaults of 60 s would outlast the functions.
+_CONFIG = Config(
+    connect_timeout=3,
+    read_timeout=10,
+    retries={"mode": "standard", "total_max_attempts": 3},
+    max_pool_connections=16,
+    user_agent_extra="joiner",
+)
+
+
+class Aws:
+    def __init__(self, region: str) -> None:
+        self.region = region
+        self.session = boto3.Session(region_name=region)
+
+    @cached_property
+    def ec2(self) -> EC2Client:
+        return self.session.client("ec2", config=_CONFIG)
+
+    @cached_property
+    def ssm(self) -> SSMClient:
+        return self.session.client("ssm", config=_CONFIG)
+
+    @cached_property
+    def iam(self) -> IAMClient:
+        return self.session.client("iam", config=_CONFIG)
+
+    @cached_property
+    def eks(self) -> EKSClient:
+        return self.session.client("eks", config=_CONFIG)
+
+    @cached_property
+    def sqs(self) -> SQSClient:
+        return self.session.client("sqs", config=_CONFIG)
+
+    @cached_property
+    def dynamodb(self) -> DynamoDBClient:
+        return self.session.client("dynamodb", config=_CONFIG)
+
+    @cached_property
+    def lambda_(self) -> LambdaClient:
+        return self.session.client("lambda", config=_CONFIG)
+
+    @cached_property
+    def sts(self) -> STSClient:
+        return self.session.client("sts", config=_CONFIG.merge(Config(signature_version="v4")))
+
+    @cached_property
+    def pricing(self) -> PricingClient:
+        # Only a few regions serve the Pricing API; each knows the prices of its whole partition.
+        served_from = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
+        region = served_from.get(self.region.partition("-")[0], "us-east-1")
+        return self.session.client("pricing", region_name=region, config=_CONFIG.merge(Config(read_timeout=30)))

@@ -1,0 +1,34 @@
+"""Memory between invocations. It only saves calls: everything in it can be fetched again."""
+
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Cache:
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[float, Any]] = {}
+
+    def get(self, key: Hashable) -> Any:
+        until, value = self._entries.get(key, (0.0, None))
+        return value if until > time.time() else None
+
+    def put(self, key: Hashable, value: object, seconds: float) -> None:
+        self._entries[key] = (time.time() + seconds, value)
+
+    def fetch(self, key: Hashable, seconds: float, load: Callable[[], T]) -> T:
+        """The kept value, or else what `load` gives. A None is not kept."""
+        value: T | None = self.get(key)
+        if value is None:
+            value = load()
+            self.put(key, value, seconds)
+        return value
+
+    def drop(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+
+    def drop_expired(self) -> None:
+        now = time.time()
+        self._entries = {key: entry for key, entry in self._entries.items() if entry[0] > now}

@@ -1,0 +1,77 @@
+"""What a controller works with during one invocation."""
+
+import ipaddress
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any, Protocol, Self
+
+from joiner.api.cluster import ClusterInfo
+from joiner.aws.client import Aws
+from joiner.aws.eks import describe_cluster
+from joiner.controllers.cache import Cache
+from joiner.kube.client import Kube
+from joiner.kube.connect import connect_eks
+from joiner.kube.errors import NotFound
+from joiner.settings import Settings
+from joiner.store.table import Table
+
+_CLUSTER_SECONDS = 300
+
+
+class Log(Protocol):
+    """Keyword arguments become fields of the structured line."""
+
+    def info(self, msg: object, /, *args: Any, **fields: Any) -> None: ...
+    def warning(self, msg: object, /, *args: Any, **fields: Any) -> None: ...
+    def exception(self, msg: object, /, *args: Any, **fields: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    aws: Aws
+    cache: Cache
+    log: Log
+    metric: Callable[[str, float], None]
+    # When Lambda will stop this invocation, in seconds since the epoch.
+    deadline: float
+
+    @property
+    def table(self) -> Table:
+        return Table(self.aws, self.settings.table_name)
+
+    @property
+    def kube(self) -> Kube:
+        eks = self._eks()
+        key = ("kube", eks.endpoint, eks.certificate_authority)
+        return self.cache.fetch(key, float("inf"), lambda: connect_eks(self.aws, eks))
+
+    @property
+    def cluster(self) -> ClusterInfo:
+        return self.cache.fetch(
+            "cluster", _CLUSTER_SECONDS, lambda: self._eks().model_copy(update={"dns_ip": self._dns_ip()})
+        )
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.time()
+
+    def within(self, seconds: float) -> Self:
+        """The same context with a time budget of its own."""
+        return replace(self, deadline=min(self.deadline, time.time() + seconds))
+
+    def _eks(self) -> ClusterInfo:
+        return self.cache.fetch("eks", _CLUSTER_SECONDS, lambda: describe_cluster(self.aws, self.settings.cluster_name))
+
+    def _dns_ip(self) -> str:
+        try:
+            service = self.kube.request("GET", "/api/v1/namespaces/kube-system/services/kube-dns")
+        except NotFound:
+            # CoreDNS is not installed yet; EKS will give it the tenth address of the service range.
+            return str(ipaddress.ip_network(self._eks().service_cidr)[10])
+        return str(json.loads(service)["spec"]["clusterIP"])

@@ -1,0 +1,212 @@
+"""A typed client over the Kubernetes API. It parses replies straight into slim models, skipping the SDK's own."""
+
+import builtins
+import json
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote, urlencode
+
+import urllib3
+from kubernetes.client import ApiClient
+from kubernetes.client.exceptions import ApiException
+from pydantic import BaseModel, Field, ValidationError
+
+from joiner.api.base import Json, KubeObject
+from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable, Unreadable
+
+T = TypeVar("T", bound=KubeObject)
+OnUnreadable = Callable[[Json, ValidationError], None]
+
+FIELD_MANAGER = "joiner"
+_PAGE_SIZE = 500
+_TIMEOUT = (3.0, 15.0)
+_ATTEMPTS = 4
+_ERRORS: dict[int, type[KubeError]] = {404: NotFound, 409: Conflict, 429: Busy}
+
+
+class _Page(BaseModel, Generic[T]):
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    items: list[T]
+
+
+@cache
+def _page_of(kind: type[KubeObject]) -> type[_Page[Any]]:
+    return _Page[kind]  # type: ignore[valid-type]
+
+
+def _path(api_version: str, plural: str, namespace: str = "", name: str = "") -> str:
+    root = f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+    scope = f"/namespaces/{quote(namespace, safe='')}" if namespace else ""
+    return f"{root}{scope}/{plural}" + (f"/{quote(name, safe='')}" if name else "")
+
+
+def path_of(obj: KubeObject) -> str:
+    return _path(obj.API_VERSION, obj.PLURAL, obj.namespace, obj.name)
+
+
+def _manifest_path(manifest: Json) -> str:
+    kind, meta = manifest["kind"].lower(), manifest["metadata"]
+    plural = f"{kind}es" if kind.endswith("s") else f"{kind[:-1]}ies" if kind.endswith("cy") else f"{kind}s"
+    return _path(manifest["apiVersion"], plural, meta.get("namespace", ""), meta["name"])
+
+
+class Kube:
+    def __init__(self, api: ApiClient, token: Callable[[bool], str] | None = None) -> None:
+        """`token(renew)` gives a bearer token; without it, the client's own configuration signs in."""
+        self._api = api
+        self._token = token
+
+    def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
+        try:
+            return _parse(kind, self.request("GET", _path(kind.API_VERSION, kind.PLURAL, namespace, name)))
+        except NotFound:
+            return None
+
+    def list(
+        self,
+        kind: type[T],
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        on_unreadable: OnUnreadable | None = None,
+    ) -> builtins.list[T]:
+        """Every match or an error, never part of a list. `on_unreadable` is told of objects to leave out."""
+        path = _path(kind.API_VERSION, kind.PLURAL, namespace)
+        query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
+        return [item for page in self._pages(kind, path, query, on_unreadable) for item in page]
+
+    def create(self, kind: type[T], body: Json) -> T:
+        path = _path(kind.API_VERSION, kind.PLURAL, body["metadata"].get("namespace", ""))
+        manifest = {"apiVersion": kind.API_VERSION, "kind": kind.KIND, **body}
+        return _parse(kind, self.request("POST", path, body=manifest))
+
+    def patch(self, obj: T, changes: Json, *, locked: bool = False) -> T:
+        """A merge patch. It replaces whole lists, so change those `locked`: Conflict unless `obj` is current."""
+        return self._patch(obj, "", changes, locked)
+
+    def patch_status(self, obj: T, status: Json, *, locked: bool = True) -> T:
+        return self._patch(obj, "/status", {"status": status}, locked)
+
+    def delete(self, obj: KubeObject, *, grace_seconds: int | None = None, locked: bool = False) -> None:
+        """Delete this very object, not a successor of the same name. One that is already gone is no error."""
+        preconditions = {"uid": obj.metadata.uid}
+        if locked:
+            preconditions["resourceVersion"] = obj.metadata.resource_version
+        options = {"preconditions": preconditions, "gracePeriodSeconds": grace_seconds}
+        try:
+            self.request("DELETE", path_of(obj), body=options)
+        except NotFound:
+            pass
+        except Conflict:
+            if locked:
+                raise
+
+    def apply(self, manifest: Json) -> Json:
+        """Server-side apply, taking over the fields that `manifest` sets."""
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        reply = self.request(
+            "PATCH", _manifest_path(manifest), query=query, body=manifest, content_type="application/apply-patch+yaml"
+        )
+        applied: Json = json.loads(reply)
+        return applied
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        content_type: str = "application/json",
+        wait_if_busy: bool = True,
+    ) -> bytes:
+        url = f"{self._api.configuration.host}{path}"
+        if given := {key: value for key, value in (query or {}).items() if value}:
+            url += f"?{urlencode(given)}"
+        renew = False
+        for attempt in range(1, _ATTEMPTS + 1):
+            headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "Content-Type": content_type}
+            headers |= {"User-Agent": FIELD_MANAGER} | self._authorization(renew)
+            try:
+                response = self._api.rest_client.request(method, url, headers, body, _request_timeout=_TIMEOUT)
+                data: bytes = response.read()
+            except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+                # Lambda drops idle connections while frozen. Every write here is safe to repeat once.
+                if attempt > 1:
+                    raise Unreachable(0, f"{method} {path}: {error}") from error
+                continue
+            if response.status < 300:
+                return data
+            if response.status == 401 and not renew:
+                renew = True
+            elif response.status == 429 and wait_if_busy and attempt < _ATTEMPTS:
+                wait = response.getheader("Retry-After", "1")
+                time.sleep(min(int(wait) if wait.isdigit() else 1, 2) * random.uniform(0.5, 1.5))
+            else:
+                break
+        raise _ERRORS.get(response.status, KubeError)(response.status, _message(data))
+
+    def _authorization(self, renew: bool) -> dict[str, str]:
+        if self._token:
+            return {"Authorization": f"Bearer {self._token(renew)}"}
+        return {each["key"]: each["value"] for each in self._api.configuration.auth_settings().values()}
+
+    def _patch(self, obj: T, subresource: str, changes: Json, locked: bool) -> T:
+        # The uid keeps the patch off a successor of the same name.
+        guard = {"resourceVersion": obj.metadata.resource_version} if locked else {"uid": obj.metadata.uid}
+        body = {**changes, "metadata": {**changes.get("metadata", {}), **guard}}
+        path = path_of(obj) + subresource
+        return _parse(type(obj), self.request("PATCH", path, body=body, content_type="application/merge-patch+json"))
+
+    def _pages(
+        self, kind: type[T], path: str, query: dict[str, str], on_unreadable: OnUnreadable | None
+    ) -> Iterator[builtins.list[T]]:
+        while True:
+            data = self.request("GET", path, query=query)
+            try:
+                page = _page_of(kind).model_validate_json(data)
+                metadata, items = page.metadata, page.items
+            except ValidationError:
+                raw = json.loads(data)
+                metadata, items = raw["metadata"], [*_readable(kind, raw["items"], on_unreadable)]
+            yield items
+            if not metadata.get("continue"):
+                return
+            query = {**query, "continue": metadata["continue"]}
+
+
+def _readable(kind: type[T], items: list[Json], on_unreadable: OnUnreadable | None) -> Iterator[T]:
+    for item in items:
+        try:
+            yield kind.model_validate_json(json.dumps(item))
+        except ValidationError as error:
+            if on_unreadable is None:
+                raise _unreadable(kind, item, error) from None
+            on_unreadable(item, error)
+
+
+def _parse(kind: type[T], data: bytes) -> T:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        raise _unreadable(kind, json.loads(data), error) from None
+
+
+def causes(error: ValidationError) -> str:
+    """The fields at fault without their values, which may be user data."""
+    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".lstrip(": ") for each in error.errors())
+
+
+def _unreadable(kind: type[KubeObject], item: Json, error: ValidationError) -> Unreadable:
+    return Unreadable(0, f"{kind.KIND} {item.get('metadata', {}).get('name')}: {causes(error)}")
+
+
+def _message(data: bytes) -> str:
+    try:
+        return str(json.loads(data)["message"])
+    except (ValueError, KeyError, TypeError):
+        return data[:300].decode(errors="replace")

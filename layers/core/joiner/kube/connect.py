@@ -1,0 +1,37 @@
+"""Connections to a cluster: the functions' through EKS, a person's through a kubeconfig."""
+
+import base64
+from pathlib import Path
+
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.config import ConfigException, load_kube_config
+
+from joiner.api.cluster import ClusterInfo
+from joiner.aws.client import Aws
+from joiner.aws.eks import ClusterToken
+from joiner.kube.client import Kube
+from joiner.kube.errors import Unreachable
+
+
+def _configuration() -> Configuration:
+    configuration = Configuration()
+    # `Kube` decides what is safe to repeat.
+    configuration.retries = 0
+    configuration.connection_pool_maxsize = 16
+    return configuration
+
+
+def connect_eks(aws: Aws, cluster: ClusterInfo) -> Kube:
+    configuration = _configuration()
+    configuration.host = cluster.endpoint
+    configuration.ca_cert_data = base64.b64decode(cluster.certificate_authority).decode()
+    return Kube(ApiClient(configuration), ClusterToken(aws, cluster.name))
+
+
+def connect_kubeconfig(path: Path | str | None = None, context: str | None = None) -> Kube:
+    configuration = _configuration()
+    try:
+        load_kube_config(str(path) if path else None, context, configuration, persist_config=False)
+    except (ConfigException, OSError) as error:
+        raise Unreachable(0, f"cannot use the kubeconfig: {error}") from error
+    return Kube(ApiClient(configuration))
