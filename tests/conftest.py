@@ -15,3 +15,5 @@ os.environ.update(
     CDK_DISABLE_CLI_TELEMETRY="true",
     KUBECONFIG=os.devnull,
 )
+
+pytest_plugins = ["tests.support.sandbox"]
