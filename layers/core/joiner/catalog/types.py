@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.quantity import Resources
+from joiner.catalog.facts import Facts
+
+_NO_FACTS = Facts(name="")
 
 
 class OfferingKey(NamedTuple):
@@ -46,3 +49,4 @@ class InstanceType:
     capacity: Resources
     allocatable: Resources
     offerings: tuple[Offering, ...]
+    facts: Facts = _NO_FACTS

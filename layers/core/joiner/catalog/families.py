@@ -1,0 +1,56 @@
+"""How the AMI families differ in disks, labels and allocatable resources."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Disk(NamedTuple):
+    """A default disk. All are encrypted gp3."""
+
+    device_name: str
+    size_gib: int
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    # A class's own mappings replace these entirely.
+    disks: tuple[Disk, ...]
+    # The device that holds pods' ephemeral storage. None means the last one mapped.
+    data_device: str | None
+    os: str = "linux"
+    windows_build: str | None = None
+    architectures: tuple[str, ...] = ("amd64", "arm64")
+    unsupported_instance_families: tuple[str, ...] = ()
+    # The default pod limit. None means as many as the network interfaces have addresses for.
+    max_pods: int | None = None
+    honours_pods_per_core: bool = True
+    # Amazon Linux reserves memory for every address that the type could have, whatever the pod limit is.
+    reserves_for_pod_limit: bool = False
+
+
+def _windows(build: str) -> Family:
+    return Family(
+        (Disk("/dev/sda1", 50),),
+        "/dev/sda1",
+        os="windows",
+        windows_build=build,
+        architectures=("amd64",),
+        max_pods=110,
+        reserves_for_pod_limit=True,
+    )
+
+
+FAMILIES = {
+    "AL2023": Family((Disk("/dev/xvda", 20),), "/dev/xvda", unsupported_instance_families=("a1",)),
+    "AL2": Family((Disk("/dev/xvda", 20),), "/dev/xvda"),
+    "Bottlerocket": Family(
+        (Disk("/dev/xvda", 4), Disk("/dev/xvdb", 20)),
+        "/dev/xvdb",
+        honours_pods_per_core=False,
+        reserves_for_pod_limit=True,
+    ),
+    "Windows2019": _windows("10.0.17763"),
+    "Windows2022": _windows("10.0.20348"),
+    "Windows2025": _windows("10.0.26100"),
+    "Custom": Family((), None),
+}

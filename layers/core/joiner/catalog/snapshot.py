@@ -1,0 +1,114 @@
+"""One region's instance types, zones and prices, and the document that holds them in the package and the table."""
+
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+from joiner.api import labels
+from joiner.catalog.facts import Facts
+
+FORMAT_VERSION = 1
+BUNDLED_PATH = Path(__file__).parent / "data" / "us-east-1.json"
+
+
+class UnreadableCatalog(ValueError):
+    """The document is damaged, or a later release wrote it."""
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Every mapping is keyed by instance type. Prices are for Linux, per hour, in the partition's currency."""
+
+    region: str
+    facts: Mapping[str, Facts]
+    zones: Mapping[str, Sequence[str]]
+    on_demand: Mapping[str, float]
+    # By type, then zone. Empty when spot prices have never been read.
+    spot: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    @property
+    def zone_names(self) -> list[str]:
+        return sorted({zone for zones in self.zones.values() for zone in zones})
+
+    def price(self, instance_type: str, zone: str, capacity_type: str) -> float | None:
+        """None where the type is not sold that way."""
+        facts = self.facts.get(instance_type)
+        if facts is None or capacity_type not in facts.usage_classes or zone not in self.zones.get(instance_type, ()):
+            return None
+        if capacity_type == labels.SPOT and self.spot:
+            return self.spot.get(instance_type, {}).get(zone)
+        # Unmeasured spot costs its ceiling, the on-demand price, so that no plan claims a saving that nobody saw.
+        return self.on_demand.get(instance_type)
+
+    def with_prices(self, prices: Mapping[str, float]) -> Self:
+        """Only these types, on demand only."""
+        if unknown := sorted(prices.keys() - self.facts.keys()):
+            raise ValueError(f"the {self.region} catalogue has no instance type {', '.join(unknown)}")
+        for name, price in prices.items():
+            if not 0 < price < math.inf:
+                raise ValueError(f"the price of {name} is {price}; it must be a number above zero")
+        return replace(
+            self,
+            facts={name: self.facts[name]._replace(usage_classes=[labels.ON_DEMAND]) for name in sorted(prices)},
+            zones={name: self.zones[name] for name in prices},
+            on_demand=dict(prices),
+            spot={},
+        )
+
+    def assumed_in(self, region: str, zones: Collection[str]) -> Self:
+        """A stand-in for a place whose own catalogue is not known: every type in each of these zones."""
+        return replace(self, region=region, zones=dict.fromkeys(self.facts, sorted(zones)), spot={})
+
+    def dump(self) -> str:
+        """JSON with a line for each type, so that a regenerated snapshot makes a readable diff."""
+        zones = self.zone_names
+        head = {"version": FORMAT_VERSION, "region": self.region, "zones": zones, "facts": Facts._fields}
+        rows = (
+            [
+                facts,
+                [zones.index(zone) for zone in self.zones[name]],
+                self.on_demand.get(name),
+                dict(sorted(self.spot.get(name, {}).items())),
+            ]
+            for name, facts in sorted(self.facts.items())
+        )
+        lines = ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows)
+        return f'{json.dumps(head).removesuffix("}")}, "types": [\n{lines}\n]}}\n'
+
+    @classmethod
+    def load(cls, text: str) -> Self:
+        try:
+            document = json.loads(text)
+            if document["version"] != FORMAT_VERSION:
+                raise ValueError(f"its format version is {document['version']}; this release reads {FORMAT_VERSION}")
+            columns, zone_names = tuple(document["facts"]), document["zones"]
+            current = columns == Facts._fields
+            facts, zones, on_demand, spot = {}, {}, {}, {}
+            for row, offered, price, spot_prices in document["types"]:
+                each = Facts._make(row) if current else _by_column(columns, row)
+                facts[each.name] = each
+                zones[each.name] = [zone_names[index] for index in offered]
+                if price is not None:
+                    on_demand[each.name] = price
+                if spot_prices:
+                    spot[each.name] = spot_prices
+            if not facts:
+                raise ValueError("it has no instance types")
+            return cls(document["region"], facts, zones, on_demand, spot)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UnreadableCatalog(f"the catalogue cannot be read: {error}") from error
+
+
+def _by_column(columns: Sequence[str], row: Sequence[object]) -> Facts:
+    """Read a row from a release with other columns."""
+    values = Facts._field_defaults | dict(zip(columns, row, strict=True))
+    return Facts._make(values[column] for column in Facts._fields)
+
+
+@cache
+def bundled() -> Catalog:
+    return Catalog.load(BUNDLED_PATH.read_text())
