@@ -1,0 +1,170 @@
+"""Launching through an instant EC2 Fleet, which reports most failures inside an HTTP 200."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from joiner.api import labels
+from joiner.aws.client import Aws
+from joiner.aws.errors import THROTTLING_CODES, AwsError, OutcomeUnknown, Throttled, translated
+from joiner.aws.tags import tag_list
+from joiner.catalog.types import OfferingKey
+from joiner.launch.request import LaunchedInstance, LaunchRequest, Override
+
+ErrorKind = Literal["capacity", "template-missing", "throttled", "transient", "other"]
+
+_SUBNET_FULL = "InsufficientFreeAddressesInSubnet"
+_NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+_CODES: dict[ErrorKind, frozenset[str]] = {
+    "capacity": frozenset(
+        {
+            "InsufficientInstanceCapacity",
+            "MaxFleetCountExceeded",
+            "MaxSpotInstanceCountExceeded",
+            "ReservationCapacityExceeded",
+            "SpotMaxPriceTooLow",
+            "UnfulfillableCapacity",
+            "Unsupported",
+            "VcpuLimitExceeded",
+            _NO_SPOT_ROLE,
+            _SUBNET_FULL,
+        }
+    ),
+    "template-missing": frozenset({"InvalidLaunchTemplateId.NotFound", "InvalidLaunchTemplateName.NotFoundException"}),
+    "throttled": THROTTLING_CODES,
+    "transient": frozenset({"InternalError", "InternalFailure", "RequestExpired", "ServiceUnavailable", "Unavailable"}),
+}
+
+
+class TokenMismatch(AwsError):
+    """The token was spent on a different request, which may have launched: look for its instances by tag."""
+
+
+@dataclass(frozen=True)
+class LaunchError:
+    code: str
+    message: str
+    kind: ErrorKind
+
+
+@dataclass(frozen=True)
+class LaunchResult:
+    """Errors may stand beside instances, and there may be fewer instances than were asked for."""
+
+    instances: tuple[LaunchedInstance, ...] = ()
+    unavailable: tuple[OfferingKey, ...] = ()
+    errors: tuple[LaunchError, ...] = ()
+    # EC2 turned this call away, perhaps before it looked at the token. An earlier call with it may have launched.
+    turned_away: bool = False
+
+
+def launch(aws: Aws, request: LaunchRequest, *, token: str, count: int) -> LaunchResult:
+    """Send the request exactly once. Raises Throttled, OutcomeUnknown or TokenMismatch; any refusal is a result."""
+    # If botocore tried again after a lost reply, a refusal of its second try would hide a launch by the first.
+    aws.ec2.meta.events.register_first("needs-retry.ec2.CreateFleet", _never, unique_id="joiner-one-fleet-try")
+    try:
+        with translated():
+            reply = aws.ec2.create_fleet(**parameters(request, token, count))
+    except (Throttled, OutcomeUnknown):
+        raise
+    except AwsError as error:
+        if error.code == "IdempotentParameterMismatch":
+            raise TokenMismatch(error.code, error.message) from error
+        refusal = {"ErrorCode": error.code, "ErrorMessage": error.message}
+        return _result(request, {"Errors": [refusal]}, turned_away=True)
+    return _result(request, reply, turned_away=False)
+
+
+def _never(**_: object) -> bool:
+    return False
+
+
+def parameters(request: LaunchRequest, token: str, count: int) -> dict[str, Any]:
+    call: dict[str, Any] = {
+        "Type": "instant",
+        "ClientToken": token,
+        "TargetCapacitySpecification": {
+            "TotalTargetCapacity": count,
+            "DefaultTargetCapacityType": request.capacity_type,
+        },
+        "LaunchTemplateConfigs": [
+            {
+                "LaunchTemplateSpecification": {"LaunchTemplateName": template.name, "Version": "$Latest"},
+                "Overrides": [
+                    {
+                        "InstanceType": each.instance_type,
+                        "SubnetId": each.subnet_id,
+                        "AvailabilityZone": each.zone,
+                        "ImageId": each.image_id,
+                    }
+                    for each in template.overrides
+                ],
+            }
+            for template in request.templates
+        ],
+        # Interfaces and spot requests are tagged by the template.
+        "TagSpecifications": [
+            {"ResourceType": kind, "Tags": tag_list(request.tags)} for kind in ("instance", "volume", "fleet")
+        ],
+    }
+    if request.capacity_type == labels.SPOT:
+        call["SpotOptions"] = {"AllocationStrategy": "price-capacity-optimized"}
+    else:
+        call["OnDemandOptions"] = {"AllocationStrategy": "lowest-price"}
+    if request.context:
+        call["Context"] = request.context
+    return call
+
+
+def _result(request: LaunchRequest, reply: Mapping[str, Any], *, turned_away: bool) -> LaunchResult:
+    instances = tuple(each for group in reply.get("Instances", ()) for each in _launched(request, group))
+    errors: list[LaunchError] = []
+    unavailable: list[OfferingKey] = []
+    for entry in reply.get("Errors", ()):
+        code, message = entry.get("ErrorCode", "Unknown"), entry.get("ErrorMessage", "")
+        errors.append(LaunchError(code, message, _kind(code, message)))
+        if errors[-1].kind == "capacity":
+            unavailable += _exhausted(request, entry)
+    if not instances and not errors:
+        errors.append(LaunchError("EmptyFleet", "EC2 launched nothing and gave no reason", "transient"))
+    return LaunchResult(instances, tuple(dict.fromkeys(unavailable)), tuple(dict.fromkeys(errors)), turned_away)
+
+
+def _kind(code: str, message: str) -> ErrorKind:
+    # IAM takes some seconds to show a new instance profile to EC2.
+    if code == "InvalidParameterValue" and "iaminstanceprofile" in message.lower().replace(" ", ""):
+        return "transient"
+    return next((kind for kind, codes in _CODES.items() if code in codes), "other")
+
+
+def _meant(request: LaunchRequest, entry: Mapping[str, Any]) -> list[Override]:
+    """The overrides that an entry of the reply may be about. EC2 does not always echo every field."""
+    echoed = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
+    instance_type = entry.get("InstanceType") or echoed.get("InstanceType")
+    subnet, zone = echoed.get("SubnetId"), echoed.get("AvailabilityZone")
+    return [
+        each
+        for each in request.overrides
+        if instance_type in (None, each.instance_type)
+        and (each.subnet_id == subnet if subnet else zone in (None, each.zone))
+    ]
+
+
+def _launched(request: LaunchRequest, group: Mapping[str, Any]) -> Iterator[LaunchedInstance]:
+    meant = _meant(request, group)
+    for instance_id in group.get("InstanceIds", ()):
+        if len(meant) != 1:
+            raise OutcomeUnknown("UnreadableReply", f"EC2 launched {instance_id} without saying from which override")
+        yield LaunchedInstance(
+            id=instance_id,
+            instance_type=meant[0].instance_type,
+            zone=meant[0].zone,
+            capacity_type=request.capacity_type,
+            image_id=meant[0].image_id,
+        )
+
+
+def _exhausted(request: LaunchRequest, entry: Mapping[str, Any]) -> list[OfferingKey]:
+    if entry["ErrorCode"] == _NO_SPOT_ROLE:
+        return [OfferingKey("*", "*", labels.SPOT)]
+    return [OfferingKey(each.instance_type, each.zone, request.capacity_type) for each in _meant(request, entry)]

@@ -1,0 +1,82 @@
+"""Finding, tagging and terminating instances. A new instance may be missing from these reads for minutes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from joiner.api import labels
+from joiner.api.base import Time
+from joiner.aws.client import Aws
+from joiner.aws.errors import AwsError, translated
+from joiner.aws.tags import tag_list, tags_of, where
+from joiner.launch.request import LaunchedInstance
+
+_MAX_FILTER_VALUES = 200
+
+
+class Instance(LaunchedInstance):
+    state: str
+    launch_time: Time
+    tags: dict[str, str]
+    # A terminated instance has neither.
+    subnet_id: str | None = None
+    security_group_ids: tuple[str, ...] = ()
+
+
+def by_ids(aws: Aws, ids: Iterable[str]) -> list[Instance]:
+    # A filter, because one unknown id in `InstanceIds` fails the whole call.
+    wanted = sorted(set(ids))
+    batches = (wanted[start : start + _MAX_FILTER_VALUES] for start in range(0, len(wanted), _MAX_FILTER_VALUES))
+    return [instance for batch in batches for instance in _describe(aws, where("instance-id", *batch))]
+
+
+def by_launch_id(aws: Aws, cluster: str, launch_id: str) -> list[Instance]:
+    return _describe(aws, _in_cluster(cluster), where(f"tag:{labels.LAUNCH_ID}", launch_id))
+
+
+def owned(aws: Aws, cluster: str) -> list[Instance]:
+    """The cluster's instances that came from an EC2NodeClass, whether Joiner or Karpenter launched them."""
+    # Managed node groups carry the cluster's tag too, and EKS Auto Mode a pool's as well.
+    found = _describe(aws, _in_cluster(cluster), where("tag-key", labels.NODE_CLASS))
+    return [instance for instance in found if labels.NODE_POOL in instance.tags]
+
+
+def terminate(aws: Aws, instance_id: str) -> str | None:
+    """The instance's state after the call, or None if EC2 does not know it, which may mean not yet."""
+    try:
+        with translated():
+            reply = aws.ec2.terminate_instances(InstanceIds=[instance_id])
+    except AwsError as error:
+        if error.code == "InvalidInstanceID.NotFound":
+            return None
+        raise
+    return reply["TerminatingInstances"][0]["CurrentState"]["Name"]
+
+
+@translated()
+def tag(aws: Aws, instance_id: str, tags: Mapping[str, str]) -> None:
+    aws.ec2.create_tags(Resources=[instance_id], Tags=tag_list(tags))
+
+
+def _in_cluster(cluster: str) -> Any:
+    return where(f"tag:{labels.cluster_tag(cluster)}", "owned")
+
+
+@translated()
+def _describe(aws: Aws, *filters: Any) -> list[Instance]:
+    pages = aws.ec2.get_paginator("describe_instances").paginate(Filters=filters, PaginationConfig={"PageSize": 1000})
+    return [_instance(raw) for page in pages for group in page["Reservations"] for raw in group["Instances"]]
+
+
+def _instance(raw: Mapping[str, Any]) -> Instance:
+    return Instance(
+        id=raw["InstanceId"],
+        instance_type=raw["InstanceType"],
+        zone=raw["Placement"]["AvailabilityZone"],
+        capacity_type=labels.SPOT if raw.get("InstanceLifecycle") == "spot" else labels.ON_DEMAND,
+        image_id=raw["ImageId"],
+        state=raw["State"]["Name"],
+        launch_time=raw["LaunchTime"],
+        tags=tags_of(raw),
+        subnet_id=raw.get("SubnetId"),
+        security_group_ids=tuple(sorted(group["GroupId"] for group in raw.get("SecurityGroups", ()))),
+    )
