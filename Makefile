@@ -31,3 +31,4 @@ lint: setup
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 --extra dev pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.13 --python-platform aarch64-manylinux_2_34 --constraint requirements.lock stacks/joiner_stacks/layer.in -o stacks/joiner_stacks/layer.lock

@@ -1,0 +1,168 @@
+"""The construct and its stack. Construct ids make the logical ids, so none may ever change."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from aws_cdk import CustomResource, Duration, RemovalPolicy, Stack
+from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from joiner_stacks import access, assets, bundling, permissions, triggers
+from joiner_stacks.names import name_for
+from joiner_stacks.settings import JoinerSettings
+
+
+@dataclass(frozen=True)
+class _Shape:
+    seconds: int
+    # Lambda gives a whole vCPU at 1,769 MB.
+    megabytes: int
+    single: bool = False
+    # Part of a cycle through a queue, which Lambda would otherwise cut after about 16 hops.
+    loops: bool = False
+
+
+_SHAPES = {
+    "provision": _Shape(30, 1769, loops=True),
+    "lifecycle": _Shape(30, 1024, loops=True),
+    "interruption": _Shape(30, 1024, loops=True),
+    "sweep": _Shape(300, 1024, single=True),
+    "refresh": _Shape(300, 1024, single=True),
+    "install": _Shape(300, 512),
+}
+# Each function's queue, and how many may read it at once. Passes take turns under a lease, but launches overlap.
+_CONSUMERS = {"provision": ("provisioning", 3), "lifecycle": ("lifecycle", 10), "interruption": ("interruption", 5)}
+_CONTROLLERS = (*_CONSUMERS, "sweep")
+
+
+class Joiner(Construct):
+    """Joiner for one existing EKS cluster, whose authentication mode must allow access entries."""
+
+    def __init__(self, scope: Construct, construct_id: str, *, settings: JoinerSettings) -> None:
+        super().__init__(scope, construct_id)
+        self._settings = settings
+        self._cluster = cluster = settings.cluster_name
+        self._queues = {name: triggers.queue(self, cluster, name) for name, _ in _CONSUMERS.values()}
+        self._hint_queue_arns = [self._queues[name].queue_arn for name in ("provisioning", "lifecycle")]
+        self._table = dynamodb.Table(
+            self,
+            "Table",
+            table_name=name_for(cluster),
+            partition_key=dynamodb.Attribute(name="pk", type=dynamodb.AttributeType.STRING),
+            sort_key=dynamodb.Attribute(name="sk", type=dynamodb.AttributeType.STRING),
+            time_to_live_attribute="expires",
+            billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+            # Ownership lives in EC2's tags, so a lost table loses no node.
+            removal_policy=RemovalPolicy.DESTROY,
+        )
+        self._logs = logs.LogGroup(
+            self,
+            "Logs",
+            log_group_name=f"/joiner/{cluster}",
+            retention=logs.RetentionDays.ONE_MONTH,
+            removal_policy=RemovalPolicy.DESTROY,
+        )
+        self._layers = assets.layers(self)
+        self._code = assets.handlers()
+        self._roles = {name: self._role(name) for name in _SHAPES}
+        self._functions = {name: self._function(name) for name in _SHAPES}
+        self._start_after(self._install())
+        triggers.forward_notices(self, self._queues["interruption"])
+
+    def _statements(self, name: str) -> list[iam.PolicyStatement]:
+        cluster = self._cluster
+        allowed = permissions.write_logs(self._logs.log_group_arn)
+        if name == "install":
+            return allowed + permissions.find_cluster(cluster)
+        allowed += permissions.use_table(self._table.table_arn)
+        if name == "refresh":
+            return allowed + permissions.read_offerings()
+        allowed += permissions.find_cluster(cluster) + permissions.read_instances()
+        if name == "sweep":
+            allowed += permissions.send([queue.queue_arn for queue in self._queues.values()])
+        else:
+            allowed += permissions.send(self._hint_queue_arns)
+            allowed += permissions.consume(self._queues[_CONSUMERS[name][0]].queue_arn)
+        if name in ("provision", "lifecycle", "sweep"):
+            node_roles = self._settings.node_roles or [f"KarpenterNodeRole-{cluster}"]
+            allowed += permissions.resolve_classes(cluster, node_roles) + permissions.launch(cluster)
+            allowed += permissions.trigger_refresh(name_for(cluster, "refresh"))
+        if name in ("lifecycle", "sweep"):
+            allowed += permissions.tag_and_terminate(cluster)
+        return allowed
+
+    def _role(self, name: str) -> iam.Role:
+        # Roles are global, so they are left for CloudFormation to name.
+        return iam.Role(
+            self,
+            f"{name.title()}Role",
+            assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"),
+            inline_policies={"joiner": iam.PolicyDocument(statements=self._statements(name))},
+        )
+
+    def _function(self, name: str) -> lambda_.Function:
+        shape = _SHAPES[name]
+        environment = self._settings.tuning | {
+            "cluster_name": self._cluster,
+            "table_name": self._table.table_name,
+            "provisioning_queue_url": self._queues["provisioning"].queue_url,
+            "lifecycle_queue_url": self._queues["lifecycle"].queue_url,
+            "refresh_function": name_for(self._cluster, "refresh"),
+        }
+        return lambda_.Function(
+            self,
+            f"{name.title()}Function",
+            function_name=name_for(self._cluster, name),
+            description=f"Joiner's {name} function for cluster {self._cluster}",
+            runtime=assets.RUNTIME,
+            architecture=assets.ARCHITECTURE,
+            code=self._code,
+            layers=self._layers,
+            handler=f"joiner_functions.{name}.handler",
+            role=self._roles[name],
+            environment={f"JOINER_{key.upper()}": str(value) for key, value in environment.items()},
+            timeout=Duration.seconds(shape.seconds),
+            memory_size=shape.megabytes,
+            reserved_concurrent_executions=1 if shape.single else None,
+            recursive_loop=lambda_.RecursiveLoop.ALLOW if shape.loops else None,
+            log_group=self._logs,
+        )
+
+    def _install(self) -> CustomResource:
+        installation = CustomResource(
+            self,
+            "Installation",
+            resource_type="Custom::JoinerInstallation",
+            service_token=self._functions["install"].function_arn,
+            service_timeout=Duration.minutes(15),
+            # CloudFormation calls only when a property changes, and the manifests are in the code.
+            properties={"Shim": str(self._settings.shim).lower(), "Revision": bundling.source_digest()},
+        )
+        installation.node.add_dependency(access.installer_entry(self, self._cluster, self._roles["install"]))
+        for name in _CONTROLLERS:
+            installation.node.add_dependency(access.controller_entry(self, self._cluster, name, self._roles[name]))
+        if self._settings.shim:
+            # A pod gets its credentials only if the association exists when it is created.
+            installation.node.add_dependency(access.shim_identity(self, self._cluster, self._hint_queue_arns))
+        return installation
+
+    def _start_after(self, installation: CustomResource) -> None:
+        """Nothing wakes a controller before its RBAC exists, or after it is removed."""
+        for name, (queue, concurrency) in _CONSUMERS.items():
+            triggers.feed(self._functions[name], self._queues[queue], concurrency).node.add_dependency(installation)
+        sweeps = triggers.schedule(self, "sweep", self._functions["sweep"], Duration.minutes(1))
+        sweeps.node.add_dependency(installation)
+        triggers.schedule(self, "refresh", self._functions["refresh"], Duration.hours(1))
+
+
+class JoinerStack(Stack):
+    """A stack that holds only `Joiner`. Other keyword arguments are those of `aws_cdk.Stack`."""
+
+    def __init__(self, scope: Construct, construct_id: str, *, settings: JoinerSettings, **options: Any) -> None:
+        options.setdefault("description", f"Joiner, the node provisioner of EKS cluster {settings.cluster_name}")
+        super().__init__(scope, construct_id, **options)
+        # The CDK leaves "Default" out of logical ids.
+        Joiner(self, "Default", settings=settings)

@@ -1,0 +1,14 @@
+"""Physical names. Changing one replaces the resource in every deployed stack, so they never change."""
+
+import hashlib
+
+# Leaves room for the longest suffix within Lambda's 64 characters.
+_LONGEST = 40
+
+
+def name_for(cluster: str, part: str = "") -> str:
+    """`joiner-<cluster>-<part>`, valid for a stack, queue, table or function, and distinct for each cluster."""
+    if len(cluster) > _LONGEST or "_" in cluster:
+        digest = hashlib.sha256(cluster.encode()).hexdigest()[:8]
+        cluster = f"{cluster.replace('_', '-')[: _LONGEST - 9]}-{digest}"
+    return f"joiner-{cluster}-{part}" if part else f"joiner-{cluster}"

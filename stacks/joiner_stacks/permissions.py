@@ -1,0 +1,148 @@
+"""What each function may do in AWS. Whatever it creates or destroys in EC2 must carry this cluster's tags."""
+
+from collections.abc import Sequence
+
+from aws_cdk import Aws
+from aws_cdk.aws_iam import PolicyStatement
+
+from joiner.api import labels
+
+Conditions = dict[str, dict[str, str | list[str]]]
+
+_LAUNCH = ("ec2:CreateFleet", "ec2:RunInstances")
+_CREATED_BY_LAUNCH = ("fleet", "instance", "volume", "network-interface", "spot-instances-request")
+
+
+def _allow(
+    sid: str, actions: Sequence[str], resources: Sequence[str], conditions: Conditions | None = None
+) -> PolicyStatement:
+    return PolicyStatement(sid=sid, actions=list(actions), resources=list(resources), conditions=conditions)
+
+
+def _arn(service: str, resource: str, *, region: str = Aws.REGION, account: str = Aws.ACCOUNT_ID) -> str:
+    return f"arn:{Aws.PARTITION}:{service}:{region}:{account}:{resource}"
+
+
+def _ec2(*kinds: str, account: str = Aws.ACCOUNT_ID) -> list[str]:
+    return [_arn("ec2", f"{kind}/*", account=account) for kind in kinds]
+
+
+def _describe(sid: str, *kinds: str) -> PolicyStatement:
+    # EC2's Describe calls accept no resource but "*".
+    actions = [f"ec2:Describe{kind}" for kind in kinds]
+    return _allow(sid, actions, ["*"], {"StringEquals": {"aws:RequestedRegion": Aws.REGION}})
+
+
+def _owned(cluster: str) -> dict[str, str | list[str]]:
+    return {f"aws:ResourceTag/{labels.cluster_tag(cluster)}": "owned"}
+
+
+def _tagged_as_owned(cluster: str) -> dict[str, str | list[str]]:
+    return {
+        f"aws:RequestTag/{labels.cluster_tag(cluster)}": "owned",
+        f"aws:RequestTag/{labels.CLUSTER_NAME_TAG}": cluster,
+    }
+
+
+def cluster_arn(cluster: str) -> str:
+    return _arn("eks", f"cluster/{cluster}")
+
+
+def find_cluster(cluster: str) -> list[PolicyStatement]:
+    return [_allow("FindCluster", ["eks:DescribeCluster"], [cluster_arn(cluster)])]
+
+
+def write_logs(log_group_arn: str) -> list[PolicyStatement]:
+    return [_allow("WriteLogs", ["logs:CreateLogStream", "logs:PutLogEvents"], [log_group_arn])]
+
+
+def use_table(table_arn: str) -> list[PolicyStatement]:
+    actions = ["dynamodb:DeleteItem", "dynamodb:GetItem", "dynamodb:PutItem", "dynamodb:Query"]
+    return [_allow("UseTable", actions, [table_arn])]
+
+
+def send(queue_arns: Sequence[str]) -> list[PolicyStatement]:
+    return [_allow("Send", ["sqs:SendMessage"], queue_arns)]
+
+
+def consume(queue_arn: str) -> list[PolicyStatement]:
+    actions = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+    return [_allow("Consume", actions, [queue_arn])]
+
+
+def trigger_refresh(function_name: str) -> list[PolicyStatement]:
+    return [_allow("TriggerRefresh", ["lambda:InvokeFunction"], [_arn("lambda", f"function:{function_name}")])]
+
+
+def read_offerings() -> list[PolicyStatement]:
+    return [
+        _describe("ReadOfferings", "AvailabilityZones", "InstanceTypeOfferings", "InstanceTypes", "SpotPriceHistory"),
+        _allow("ReadPrices", ["pricing:GetProducts"], ["*"]),
+    ]
+
+
+def read_instances() -> list[PolicyStatement]:
+    return [_describe("ReadInstances", "Instances")]
+
+
+def resolve_classes(cluster: str, node_roles: Sequence[str]) -> list[PolicyStatement]:
+    profiles = [_arn("iam", "instance-profile/*", region="")]
+    roles = [role if role.startswith("arn:") else _arn("iam", f"role/{role}", region="") for role in node_roles]
+    # IAM is global, and two regions may each have a cluster of this name.
+    owned = _owned(cluster) | {f"aws:ResourceTag/{labels.REGION}": Aws.REGION}
+    tagged = _tagged_as_owned(cluster) | {f"aws:RequestTag/{labels.REGION}": Aws.REGION}
+    return [
+        _describe("Discover", "Images", "SecurityGroups", "Subnets"),
+        _allow("ReadImageParameters", ["ssm:GetParameter"], [_arn("ssm", "parameter/aws/service/*", account="")]),
+        _allow("ReadProfiles", ["iam:GetInstanceProfile"], profiles),
+        _allow("CreateProfiles", ["iam:CreateInstanceProfile"], profiles, {"StringEquals": tagged}),
+        # Creating with tags needs this too. The resource tags keep it from adopting someone else's profile.
+        _allow("TagNewProfiles", ["iam:TagInstanceProfile"], profiles, {"StringEquals": tagged | owned}),
+        _allow(
+            "FillProfiles",
+            ["iam:AddRoleToInstanceProfile", "iam:RemoveRoleFromInstanceProfile"],
+            profiles,
+            {"StringEquals": owned},
+        ),
+        _allow(
+            "PassNodeRoles",
+            ["iam:PassRole"],
+            roles,
+            {"StringEquals": {"iam:PassedToService": ["ec2.amazonaws.com", "ec2.amazonaws.com.cn"]}},
+        ),
+    ]
+
+
+def launch(cluster: str) -> list[PolicyStatement]:
+    tagged = _tagged_as_owned(cluster)
+    templates = _ec2("launch-template")
+    # Images and snapshots have no account in their ARNs, and a shared VPC belongs to another.
+    inputs = [*_ec2("image", "snapshot", account=""), *_ec2("security-group", "subnet", account="*")]
+    return [
+        _describe("ReadTemplates", "LaunchTemplates"),
+        _allow("CreateTemplates", ["ec2:CreateLaunchTemplate"], templates, {"StringEquals": tagged}),
+        _allow("LaunchWith", _LAUNCH, inputs),
+        _allow("LaunchFromOwnTemplates", _LAUNCH, templates, {"StringEquals": _owned(cluster)}),
+        _allow(
+            "LaunchTagged",
+            _LAUNCH,
+            _ec2(*_CREATED_BY_LAUNCH),
+            {"StringEquals": tagged, "StringLike": {f"aws:RequestTag/{labels.NODE_POOL}": "*"}},
+        ),
+        _allow(
+            "TagAtCreation",
+            ["ec2:CreateTags"],
+            _ec2(*_CREATED_BY_LAUNCH, "launch-template"),
+            {"StringEquals": tagged | {"ec2:CreateAction": ["CreateFleet", "CreateLaunchTemplate", "RunInstances"]}},
+        ),
+    ]
+
+
+def tag_and_terminate(cluster: str) -> list[PolicyStatement]:
+    # Managed node groups carry the cluster's tag too; the pool's tag is what tells Joiner's instances apart.
+    ours: Conditions = {"StringEquals": _owned(cluster), "StringLike": {f"aws:ResourceTag/{labels.NODE_POOL}": "*"}}
+    names_only: Conditions = {"ForAllValues:StringEquals": {"aws:TagKeys": ["Name", labels.NODE_CLAIM]}}
+    return [
+        _allow("NameInstances", ["ec2:CreateTags"], _ec2("instance"), ours | names_only),
+        _allow("Terminate", ["ec2:TerminateInstances"], _ec2("instance"), ours),
+    ]
