@@ -44,6 +44,14 @@ class Catalog:
         # Unmeasured spot costs its ceiling, the on-demand price, so that no plan claims a saving that nobody saw.
         return self.on_demand.get(instance_type)
 
+    def priced(self, on_demand: Mapping[str, float], spot: Mapping[str, Mapping[str, float]]) -> Self:
+        """The same types at these prices. Prices of other types are dropped."""
+        return replace(
+            self,
+            on_demand={name: price for name, price in on_demand.items() if name in self.facts},
+            spot={name: prices for name, prices in spot.items() if name in self.facts},
+        )
+
     def with_prices(self, prices: Mapping[str, float]) -> Self:
         """Only these types, on demand only."""
         if unknown := sorted(prices.keys() - self.facts.keys()):

@@ -1,0 +1,89 @@
+"""The instance types that a node class can launch right now."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.aws.errors import AwsError
+from joiner.aws.functions import invoke_async
+from joiner.catalog.availability import with_unavailable
+from joiner.catalog.resolve import instance_types, subnet_zones
+from joiner.catalog.snapshot import Catalog, UnreadableCatalog, bundled
+from joiner.catalog.types import InstanceType, OfferingKey
+from joiner.controllers.context import Context
+from joiner.store import catalog as store
+from joiner.store import offerings
+from joiner.store.table import UnknownVersion
+
+_ASK_FOR_REFRESH_EVERY = timedelta(minutes=5)
+# Only lets go of the memory of deleted classes: every entry is checked against its inputs before use.
+_KEEP_SECONDS = 3600
+
+
+@dataclass
+class _Resolved:
+    inputs: object
+    types: list[InstanceType]
+    unavailable: frozenset[OfferingKey]
+    marked: list[InstanceType]
+
+
+def instance_types_for(ctx: Context, node_class: EC2NodeClass) -> list[InstanceType]:
+    """The same list object for as long as nothing changes, so do not modify it. A class with no subnet has no type."""
+    published = _published(ctx)
+    if published is None:
+        _ask_for_refresh(ctx)
+    zones = subnet_zones(node_class)
+    inputs = (published, node_class.spec, node_class.status.amis, zones)
+    key = ("instance-types", node_class.name)
+    resolved: _Resolved | None = ctx.cache.get(key)
+    if resolved is None or resolved.inputs != inputs:
+        types = instance_types(
+            published or bundled().assumed_in(ctx.settings.region, zones),
+            node_class,
+            zones=zones,
+            vm_memory_overhead=ctx.settings.vm_memory_overhead,
+            reserved_enis=ctx.settings.reserved_enis,
+        )
+        resolved = _Resolved(inputs, types, frozenset(), types)
+    ctx.cache.put(key, resolved, _KEEP_SECONDS)
+    unavailable = offerings.unavailable(ctx.table, ctx.now())
+    if unavailable != resolved.unavailable:
+        resolved.unavailable, resolved.marked = unavailable, with_unavailable(resolved.types, unavailable)
+    return resolved.marked
+
+
+def catalog_published(ctx: Context) -> bool:
+    """False while launches rely on the bundled catalogue, which is no ground for disrupting a node."""
+    return _published(ctx) is not None
+
+
+def _published(ctx: Context) -> Catalog | None:
+    try:
+        publication: store.Publication | None = ctx.cache.fetch(
+            "catalog-publication", ctx.settings.discovery_cache_seconds, lambda: store.current(ctx.table, ctx.now())
+        )
+        if publication is None:
+            return None
+        catalog: Catalog
+        generation, catalog = ctx.cache.get("catalog") or (None, None)
+        if generation != publication.generation:
+            catalog = store.read(ctx.table, publication)
+        ctx.cache.put("catalog", (publication.generation, catalog), _KEEP_SECONDS)
+    except (UnknownVersion, UnreadableCatalog):
+        # After a rollback, say. `refresh` can rebuild it, and pods should not wait for that.
+        ctx.cache.drop("catalog-publication")
+        ctx.log.exception("The published catalogue cannot be read; using the bundled one")
+        ctx.metric("CatalogUnreadable", 1)
+        return None
+    return catalog
+
+
+def _ask_for_refresh(ctx: Context) -> None:
+    try:
+        if store.claim_refresh(ctx.table, ctx.now(), _ASK_FOR_REFRESH_EVERY):
+            invoke_async(ctx.aws, ctx.settings.refresh_function)
+            ctx.log.warning("No catalogue is published; using the bundled one until refresh has run")
+    except (AwsError, UnknownVersion) as error:
+        # The hourly schedule will run it anyway.
+        ctx.log.warning("No catalogue is published, and refresh could not be started", error=str(error))

@@ -1,0 +1,62 @@
+"""Reading instance types, zones and prices from AWS and publishing them, off the launch path."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from joiner.aws.errors import AwsError
+from joiner.aws.instance_types import describe_region
+from joiner.aws.pricing import on_demand_prices, spot_prices
+from joiner.catalog.snapshot import Catalog, UnreadableCatalog, bundled
+from joiner.controllers.context import Context
+from joiner.store import catalog as store
+from joiner.store.table import UnknownVersion
+
+
+class _LastGood(NamedTuple):
+    catalog: Catalog
+    on_demand_read_at: datetime | None = None
+    spot_read_at: datetime | None = None
+
+
+def refresh(ctx: Context) -> store.Publication:
+    """A failure to list types raises and leaves the published catalogue alone; a failure to price them does not."""
+    now = ctx.now()
+    region = describe_region(ctx.aws)
+    last, on_demand_read_at, spot_read_at = _last_good(ctx)
+    on_demand, spot = last.on_demand, last.spot
+    try:
+        on_demand, on_demand_read_at = on_demand_prices(ctx.aws), now
+    except AwsError as error:
+        _report(ctx, "On-demand", error, on_demand_read_at, "using the bundled us-east-1 prices")
+    try:
+        spot, spot_read_at = spot_prices(ctx.aws, now), now
+    except AwsError as error:
+        _report(ctx, "Spot", error, spot_read_at, "pricing spot as on-demand")
+    catalog = region.priced(on_demand, spot)
+    publication = store.publish(ctx.table, catalog, now, on_demand_read_at=on_demand_read_at, spot_read_at=spot_read_at)
+    ctx.log.info(
+        "Published the catalogue",
+        generation=publication.generation,
+        types=len(catalog.facts),
+        without_on_demand_price=len(catalog.facts) - len(catalog.on_demand),
+    )
+    return publication
+
+
+def _last_good(ctx: Context) -> _LastGood:
+    try:
+        if last := store.current(ctx.table, ctx.now()):
+            catalog = store.read(ctx.table, last)
+            # Prices that came from an earlier release's snapshot give way to this release's.
+            on_demand = catalog.on_demand if last.on_demand_read_at else bundled().on_demand
+            return _LastGood(catalog.priced(on_demand, catalog.spot), last.on_demand_read_at, last.spot_read_at)
+    except (UnknownVersion, UnreadableCatalog) as error:
+        ctx.log.warning("Replacing a catalogue that this release cannot read", error=str(error))
+    # The snapshot's spot prices, if it has any, are for zones of another account.
+    return _LastGood(bundled().priced(bundled().on_demand, {}))
+
+
+def _report(ctx: Context, kind: str, error: AwsError, read_at: datetime | None, last_resort: str) -> None:
+    instead = f"keeping those of {read_at:%Y-%m-%d %H:%M} UTC" if read_at else last_resort
+    ctx.log.warning(f"{kind} prices could not be read; {instead}", error=str(error))
+    ctx.metric("PriceRefreshFailures", 1)
