@@ -4,17 +4,25 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer
 from pydantic.alias_generators import to_camel
+from pydantic_core import core_schema
 
 Json = dict[str, Any]
 
 
 def timestamp(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 Time = Annotated[datetime, PlainSerializer(timestamp, when_used="json")]
+# The API server admits times that Python cannot hold, such as the year 0. One must not make its object unreadable.
+TimeIfReadable = Annotated[
+    Time | None,
+    GetPydanticSchema(
+        lambda type_, build: core_schema.with_default_schema(build(type_), default=None, on_error="default")
+    ),
+]
 
 
 class Model(BaseModel):
@@ -101,7 +109,7 @@ class Condition(Model):
     status: ConditionStatus
     reason: str = ""
     message: str = ""
-    last_transition_time: Time | None = None
+    last_transition_time: TimeIfReadable = None
     observed_generation: int | None = None
 
 
@@ -130,8 +138,8 @@ def merge_conditions(
     merged = {each.type: each for each in current}
     for change in changes:
         old = merged.get(change.type)
-        since = old.last_transition_time if old and old.status == change.status else now.replace(microsecond=0)
+        since = old.last_transition_time if old and old.status == change.status else None
         merged[change.type] = change.model_copy(
-            update={"last_transition_time": since, "observed_generation": generation}
+            update={"last_transition_time": since or now.replace(microsecond=0), "observed_generation": generation}
         )
     return tuple(merged.values())

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Sequence
 
 from joiner.api import labels
-from joiner.api.base import Model, Time
+from joiner.api.base import Model, TimeIfReadable
 
 
 class Taint(Model):
     key: str
     value: str | None = None
     effect: str
-    time_added: Time | None = None
+    time_added: TimeIfReadable = None
 
     def same_as(self, other: "Taint") -> bool:
         """Kubernetes identifies a taint by its key and effect."""

@@ -1,0 +1,48 @@
+"""Which labels a pool or a claim may set or constrain. The lists are those of Karpenter's CRDs."""
+
+from joiner.api import labels
+from joiner.api.schema import Rule
+
+_AWS = "karpenter.k8s.aws"
+_KNOWN = {*labels.INSTANCE_TYPE_LABELS, *labels.OFFERING_LABELS, labels.NODE_CLASS}
+
+# A domain's subdomains are reserved with it.
+_ALLOWED_BY_DOMAIN = {
+    "karpenter.sh": [labels.CAPACITY_TYPE, labels.NODE_POOL],
+    _AWS: sorted(key for key in _KNOWN if key.startswith(f"{_AWS}/")),
+}
+
+
+def _reserved(domain: str, allowed: list[str]) -> Rule:
+    return Rule(
+        f"the domain {domain} is reserved for well-known labels; check the spelling, or use a domain of your own",
+        f"KEY in {allowed} || !KEY.find('^[^/]+').endsWith('{domain}')",
+        lambda key: key in allowed or not key.partition("/")[0].endswith(domain),
+    )
+
+
+def _never(label: str, why: str) -> Rule:
+    return Rule(f"{label} cannot be used here: {why}", f"KEY != '{label}'", lambda key: key != label)
+
+
+def _on_key(rule: Rule) -> Rule:
+    cel, holds = rule.cel, rule.holds
+    assert cel and holds
+    return Rule(rule.message, cel.replace("KEY", "self.key"), lambda entry: holds(entry["key"]), field="key")
+
+
+def _on_map(rule: Rule) -> Rule:
+    cel, holds = rule.cel, rule.holds
+    assert cel and holds
+    return Rule(rule.message, f"self.all(key, {cel.replace('KEY', 'key')})", lambda keys: all(map(holds, keys)))
+
+
+_EVERYWHERE = (
+    *(_reserved(domain, allowed) for domain, allowed in _ALLOWED_BY_DOMAIN.items()),
+    _never(labels.HOSTNAME, "a node's name is not known before it launches"),
+)
+_IN_POOLS = _never(labels.NODE_POOL, "it is always the pool's own name")
+
+REQUIREMENT_KEY = tuple(map(_on_key, _EVERYWHERE))
+POOL_REQUIREMENT_KEY = _on_key(_IN_POOLS)
+POOL_LABEL_KEYS = tuple(map(_on_map, (*_EVERYWHERE, _IN_POOLS)))

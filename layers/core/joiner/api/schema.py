@@ -1,0 +1,140 @@
+"""How a model says what its CRD allows.
+
+`Schema` and `Rule` are inert while a model is parsed: an object in the cluster has been admitted already, perhaps under
+other rules, and must stay readable. `openapi` turns them into the CRD, and `validation` applies them offline.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+from joiner.api.base import Condition, Json, KubeObject, Model, Time
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """One rule, in CEL for the API server and in Python for offline checks. Both see the JSON with its defaults."""
+
+    message: str
+    cel: str | None  # None where Karpenter's CRD admits the mistake, so that ours must too
+    holds: Callable[[Any], object] | None  # None where the rule compares with the stored object
+    field: str | None = None  # the child to blame
+
+
+class Schema:
+    """A field's description, rules and OpenAPI keywords.
+
+    `like` publishes another model's fields instead of the annotated type's. `hint` says in words what `pattern` wants.
+    """
+
+    def __init__(
+        self, description: str = "", *rules: Rule, like: type[Model] | None = None, hint: str = "", **keywords: Any
+    ) -> None:
+        self.description, self.rules, self.like, self.hint, self.keywords = description, rules, like, hint, keywords
+
+
+class Spec(Model):
+    """Part of a manifest. It keeps the fields that it does not know, so that they can be reported."""
+
+    model_config = ConfigDict(extra="allow")
+
+    RULES: ClassVar[tuple[Rule, ...]] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_empty_defaults(self, dump: SerializerFunctionWrapHandler) -> Json:
+        # The rules tell an empty collection from an absent one: `tags: {}` may not accompany `id`.
+        written: Json = dump(self)
+        for name, field in type(self).model_fields.items():
+            key = field.alias if field.alias in written else name
+            if written.get(key) in ([], (), {}) and getattr(self, name) == field.get_default(call_default_factory=True):
+                del written[key]
+        return written
+
+
+class CustomResource(KubeObject):
+    @property
+    def unknown_fields(self) -> list[str]:
+        """Paths of the fields that another CRD admitted and Joiner does not know."""
+        return list(_unknown(self, ""))
+
+
+def _unknown(value: object, path: str) -> Iterator[str]:
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _unknown(item, f"{path}[{index}]")
+    elif isinstance(value, Model):
+        prefix = f"{path}." if path else ""
+        yield from (prefix + name for name in value.model_extra or ())
+        for name, field in type(value).model_fields.items():
+            yield from _unknown(getattr(value, name), prefix + (field.alias or name))
+
+
+def any_of(*fields: str) -> Rule:
+    return Rule(
+        f"set at least one of {', '.join(fields)}",
+        " || ".join(f"has(self.{name})" for name in fields),
+        lambda value: any(name in value for name in fields),
+    )
+
+
+def one_of(first: str, second: str) -> Rule:
+    return Rule(
+        f"set exactly one of {first} and {second}",
+        f"has(self.{first}) != has(self.{second})",
+        lambda value: (first in value) != (second in value),
+    )
+
+
+def excludes(field: str, *others: str) -> Rule:
+    return Rule(
+        f"{field} cannot be combined with {' or '.join(others)}",
+        f"!has(self.{field}) || !({' || '.join(f'has(self.{name})' for name in others)})",
+        lambda value: field not in value or not any(name in value for name in others),
+    )
+
+
+def keys_among(*keys: str) -> Rule:
+    return Rule(
+        f"the keys allowed are {', '.join(keys)}",
+        f"self.all(key, key in {list(keys)})",
+        lambda value: value.keys() <= set(keys),
+    )
+
+
+NOT_EMPTY = Rule("must not be empty", "self != ''", bool)
+
+LABEL_VALUE = r"([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]"
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+QUALIFIED_NAME = Schema(
+    pattern=rf"^({_DNS_LABEL}(\.{_DNS_LABEL})*/)?{LABEL_VALUE}$",
+    hint="letters, digits, '-', '_' and '.', after an optional domain and '/', such as example.com/team",
+)
+
+_NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)"
+QUANTITY_PATTERN = rf"{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE]{_NUMBER})?"
+QUANTITY = Schema(pattern=f"^{QUANTITY_PATTERN}$", hint="a quantity such as 500m, 2 or 4Gi")
+
+Int32 = Annotated[int, Schema(format="int32")]
+Int64 = Annotated[int, Schema(format="int64")]
+
+_REASON = "[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?"
+
+
+class ClaimConditionSchema(Model):
+    type: Annotated[str, QUALIFIED_NAME, Schema("What the condition is about.", maxLength=316)]
+    status: Annotated[str, Schema("Whether it holds.", enum=["True", "False", "Unknown"])]
+    reason: Annotated[str, Schema("The cause, as one word.", maxLength=1024, pattern=f"^({_REASON})?$")] = ""
+    message: Annotated[str, Schema("The cause, for people.", maxLength=32768)] = ""
+    last_transition_time: Annotated[Time, Schema("When the status last changed.")]
+    observed_generation: Annotated[Int64 | None, Schema("The generation that was judged.", minimum=0)] = None
+
+
+class ConditionSchema(ClaimConditionSchema):
+    reason: Annotated[str, Schema("The cause, as one word.", minLength=1, maxLength=1024, pattern=f"^{_REASON}$")]
+    message: Annotated[str, Schema("The cause, for people.", maxLength=32768)]
+
+
+Conditions = tuple[Annotated[Condition, Schema(like=ConditionSchema)], ...]
+KEYED_BY_TYPE = Schema(listType="map", listMapKeys=["type"])
