@@ -14,10 +14,11 @@ _PLAIN_LINUX = {
     "capacitystatus": "Used",
     "marketoption": "OnDemand",
 }
-# Metal is a product family of its own.
+# Metal is a product family of its own. Its dedicated price stands in where no shared one is listed: later rows win.
 _PRODUCTS = (
     {"productFamily": "Compute Instance", "tenancy": "Shared"},
     {"productFamily": "Compute Instance (bare metal)", "tenancy": "Dedicated"},
+    {"productFamily": "Compute Instance (bare metal)", "tenancy": "Shared"},
 )
 
 

@@ -22,6 +22,9 @@ _GRAVITON_RESERVED_MIB = 64
 _ASSUMED_DISK = 20 * GIB
 # Millicores from and to, and the parts per 10,000 of them that are reserved.
 _CPU_BANDS = ((0, 1000, 600), (1000, 2000, 100), (2000, 4000, 50), (4000, 10**9, 25))
+# EC2 now splits these types' interfaces over two cards. Karpenter v1.14 counts them all, and so may an image that is
+# as old, so memory is reserved for that many pods.
+_RESERVED_POD_SLOTS = {"i7ie.48xlarge": 737, "i7ie.metal-48xl": 737, "i8ge.48xlarge": 1178, "i8ge.metal-48xl": 1178}
 _EVICTION_DEFAULTS = {MEMORY: ("memory.available", "100Mi"), EPHEMERAL_STORAGE: ("nodefs.available", "10%")}
 
 
@@ -58,7 +61,7 @@ class Sizing:
             kube_reserved=_amounts(kubelet.kube_reserved) if kubelet else {},
             system_reserved=_amounts(kubelet.system_reserved) if kubelet else {},
             eviction={
-                name: _threshold(name, hard.get(signal, default))
+                name: _threshold(name, hard.get(signal) or default)
                 for name, (signal, default) in _EVICTION_DEFAULTS.items()
             },
             disk_bytes=_disk_bytes(node_class, family),
@@ -87,7 +90,8 @@ class Sizing:
         return found
 
     def allocatable(self, facts: Facts, capacity: Resources) -> Resources:
-        pods = capacity[PODS] if self.family.reserves_for_pod_limit else _eni_pods(facts, 0)
+        slots = max(_eni_pods(facts, 0), _RESERVED_POD_SLOTS.get(facts.name, 0))
+        pods = capacity[PODS] if self.family.reserves_for_pod_limit else slots
         kube_reserved = {
             CPU: _reserved_cpu(capacity[CPU]),
             MEMORY: (255 + 11 * pods) * MIB,
@@ -125,7 +129,7 @@ def _amounts(reserved: dict[str, str]) -> Resources:
 
 def _threshold(resource: str, text: str) -> int | Fraction:
     if not text.endswith("%"):
-        return parse_amount(resource, text)
+        return max(0, parse_amount(resource, text))
     share = Fraction(text[:-1]) / 100
     # To kubelet, 100% switches the threshold off.
     return 0 if share == 1 else share

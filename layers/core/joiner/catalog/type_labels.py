@@ -22,7 +22,8 @@ def type_labels(facts: Facts, family: Family) -> dict[str, str]:
         labels.INSTANCE_FLEX: "true" if "-flex" in instance_family else "false",
         labels.INSTANCE_CPU: str(facts.vcpus),
         labels.INSTANCE_MEMORY: str(facts.memory_mib),
-        # Present but empty on metal.
+        # As in Karpenter, these two are present where EC2 gives no value: zero on old types, and empty on metal.
+        labels.INSTANCE_CLOCK_SPEED: str(facts.clock_mhz),
         labels.INSTANCE_HYPERVISOR: facts.hypervisor,
         labels.INSTANCE_ENCRYPTION: "true" if facts.encrypts_in_transit else "false",
     }
@@ -31,7 +32,6 @@ def type_labels(facts: Facts, family: Family) -> dict[str, str]:
     where_known = (
         (labels.WINDOWS_BUILD, family.windows_build),
         (labels.INSTANCE_CPU_MANUFACTURER, facts.cpu_manufacturer),
-        (labels.INSTANCE_CLOCK_SPEED, facts.clock_mhz),
         (labels.INSTANCE_LOCAL_NVME, facts.store_gb if facts.store_nvme else 0),
         (labels.INSTANCE_EBS_BANDWIDTH, facts.ebs_mbps),
         (labels.INSTANCE_NETWORK_BANDWIDTH, network(facts.name).bandwidth_mbps),
