@@ -60,4 +60,6 @@ def test_allocatable_agrees_but_for_the_listed_pod_limits(pairs):
 
 
 def test_allocatable_is_never_overstated(pairs):
-    assert [ours.name for ours, theirs in pairs if not fits(ours.allocatable, parse_resources(theirs["allocatable"]))] == []
+    assert [
+        ours.name for ours, theirs in pairs if not fits(ours.allocatable, parse_resources(theirs["allocatable"]))
+    ] == []

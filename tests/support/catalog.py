@@ -24,4 +24,6 @@ def node_class(family="AL2023", status=None, **spec):
         "securityGroupSelectorTerms": [{"id": "sg-1"}],
         "role": "node",
     }
-    return EC2NodeClass.model_validate({"metadata": {"name": "default"}, "spec": required | spec, "status": status or {}})
+    return EC2NodeClass.model_validate(
+        {"metadata": {"name": "default"}, "spec": required | spec, "status": status or {}}
+    )

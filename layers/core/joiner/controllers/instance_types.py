@@ -65,10 +65,8 @@ def _published(ctx: Context) -> Catalog | None:
         )
         if publication is None:
             return None
-        catalog: Catalog
-        generation, catalog = ctx.cache.get("catalog") or (None, None)
-        if generation != publication.generation:
-            catalog = store.read(ctx.table, publication)
+        kept: tuple[str, Catalog] | None = ctx.cache.get("catalog")
+        catalog = kept[1] if kept and kept[0] == publication.generation else store.read(ctx.table, publication)
         ctx.cache.put("catalog", (publication.generation, catalog), _KEEP_SECONDS)
     except (UnknownVersion, UnreadableCatalog):
         # After a rollback, say. `refresh` can rebuild it, and pods should not wait for that.

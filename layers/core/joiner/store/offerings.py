@@ -1,5 +1,7 @@
 """Offerings that have run out, shared so that no invocation asks EC2 again for what another was just refused."""
 
+import hashlib
+import json
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -8,19 +10,20 @@ from joiner.store.table import Item, Table
 
 
 class Shortage(Item):
+    """One item for all that one reply refused, which can be hundreds of offerings, so that recording it is one write."""
+
     KIND = "shortage"
 
-    instance_type: str
-    zone: str
-    capacity_type: str
-    scope: str
+    offerings: tuple[OfferingKey, ...]
     until: datetime
     reason: str
 
 
 def mark_unavailable(table: Table, keys: Iterable[OfferingKey], until: datetime, reason: str) -> None:
-    for key in set(keys):
-        table.put(Shortage(key="/".join(key), expires=until, until=until, reason=reason, **key._asdict()))
+    if offerings := tuple(sorted(set(keys))):
+        # Named by content, so that a lasting shortage renews one item.
+        key = hashlib.sha256(json.dumps(offerings).encode()).hexdigest()[:16]
+        table.put(Shortage(key=key, expires=until, offerings=offerings, until=until, reason=reason))
 
 
 def shortages(table: Table, now: datetime) -> list[Shortage]:
@@ -29,6 +32,4 @@ def shortages(table: Table, now: datetime) -> list[Shortage]:
 
 
 def unavailable(table: Table, now: datetime) -> frozenset[OfferingKey]:
-    return frozenset(
-        OfferingKey(each.instance_type, each.zone, each.capacity_type, each.scope) for each in shortages(table, now)
-    )
+    return frozenset(key for each in shortages(table, now) for key in each.offerings)

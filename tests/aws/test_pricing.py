@@ -1,0 +1,73 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from botocore.stub import Stubber
+
+from joiner.aws.client import Aws
+from joiner.aws.errors import AwsError
+from joiner.aws.pricing import on_demand_prices, spot_prices
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def product(name, price, currency="USD"):
+    term = {"priceDimensions": {"SKU.TERM.RATE": {"unit": "Hrs", "pricePerUnit": {currency: price}}}}
+    return json.dumps({"product": {"attributes": {"instanceType": name}}, "terms": {"OnDemand": {"SKU.TERM": term}}})
+
+
+def priced(*pages, region="us-east-1"):
+    aws = Aws(region)
+    with Stubber(aws.pricing) as stub:
+        for page in pages:
+            stub.add_response("get_products", page if isinstance(page, dict) else {"PriceList": page})
+        return on_demand_prices(aws)
+
+
+def test_prices_come_from_every_page_and_metal_prefers_its_shared_price():
+    assert priced(
+        {"PriceList": [], "NextToken": "more"},
+        [product("m5.large", "0.0960000000"), product("p9.large", "0.0000000000")],
+        [product("m5.metal", "5.0"), product("c5.metal", "4.08")],
+        [product("m5.metal", "4.608")],
+    ) == {"m5.large": 0.096, "m5.metal": 4.608, "c5.metal": 4.08}
+
+
+def test_china_is_priced_in_yuan():
+    assert priced([product("m5.large", "0.678", "CNY")], [], [], region="cn-north-1") == {"m5.large": 0.678}
+
+
+@pytest.mark.parametrize(
+    ("region", "endpoint"),
+    [
+        ("us-west-2", "us-east-1"),
+        ("sa-east-1", "us-east-1"),
+        ("eu-west-1", "eu-central-1"),
+        ("ap-northeast-1", "ap-south-1"),
+        ("cn-north-1", "cn-northwest-1"),
+    ],
+)
+def test_prices_are_asked_of_a_region_that_serves_them(region, endpoint):
+    assert Aws(region).pricing.meta.region_name == endpoint
+
+
+def test_govcloud_is_told_that_it_has_no_pricing_endpoint():
+    with pytest.raises(AwsError, match="no Pricing endpoint in aws-us-gov"):
+        on_demand_prices(Aws("us-gov-west-1"))
+
+
+@pytest.mark.parametrize(("entries", "code"), [([], "NoPrices"), (['{"product": {}}'], "MalformedPrice")])
+def test_an_empty_or_malformed_price_list_is_a_failure(entries, code):
+    with pytest.raises(AwsError, match=code):
+        priced(entries, [], [])
+
+
+def test_the_latest_spot_price_of_each_zone_wins():
+    history = [
+        {"InstanceType": "m5.large", "AvailabilityZone": zone, "SpotPrice": price, "Timestamp": NOW - timedelta(age)}
+        for zone, price, age in [("a", "0.03", 1), ("a", "0.05", 2), ("b", "0.04", 3)]
+    ]
+    aws = Aws("us-east-1")
+    with Stubber(aws.ec2) as stub:
+        stub.add_response("describe_spot_price_history", {"SpotPriceHistory": history})
+        assert spot_prices(aws, NOW) == {"m5.large": {"a": 0.03, "b": 0.04}}
