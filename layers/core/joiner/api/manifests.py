@@ -1,0 +1,150 @@
+"""Everything that Joiner installs in a cluster, in the order in which it is applied."""
+
+import hashlib
+from dataclasses import dataclass
+
+from joiner.api import labels
+from joiner.api.base import Json
+from joiner.api.crds import crds
+from joiner.api.installation import CONTROLLERS_GROUP, NAMESPACE, SHIM_NAME
+
+# Lambda's base image, for its Python and boto3: AWS publishes it for both architectures and keeps it patched.
+SHIM_IMAGE = "public.ecr.aws/lambda/python:3.13"
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = "get list"
+# API group, resources, verbs.
+_CONTROLLER_RULES = (
+    ("", "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods services", _READ),
+    ("apps", "daemonsets deployments replicasets statefulsets", _READ),
+    ("coordination.k8s.io", "leases", _READ),
+    ("policy", "poddisruptionbudgets", _READ),
+    ("storage.k8s.io", "csinodes storageclasses volumeattachments", _READ),
+    ("karpenter.sh", "nodeclaims", f"{_READ} create patch delete"),
+    ("karpenter.sh", "nodepools", f"{_READ} patch"),
+    ("karpenter.sh", "nodeclaims/status nodepools/status", "patch"),
+    # Some clusters demand this of whoever sets an owner reference that blocks deletion.
+    ("karpenter.sh", "nodeclaims/finalizers nodepools/finalizers", "update"),
+    ("karpenter.k8s.aws", "ec2nodeclasses", f"{_READ} patch"),
+    ("karpenter.k8s.aws", "ec2nodeclasses/status", "patch"),
+    ("", "nodes", "patch delete"),
+    ("", "pods", "delete"),
+    ("", "pods/eviction", "create"),
+    ("", "events", "create patch"),
+)
+_SHIM_RULES = (
+    ("", "nodes pods", "list watch"),
+    ("karpenter.sh", "nodeclaims nodepools", "list watch"),
+    ("karpenter.k8s.aws", "ec2nodeclasses", "list watch"),
+)
+
+
+@dataclass(frozen=True)
+class Shim:
+    source: str
+    region: str
+    provisioning_queue_url: str
+    lifecycle_queue_url: str
+    image: str = SHIM_IMAGE
+
+
+def manifests(shim: Shim | None) -> list[Json]:
+    return [*crds(), *controller_manifests(), *(shim_manifests(shim) if shim else ())]
+
+
+def controller_manifests() -> list[Json]:
+    group = {"kind": "Group", "apiGroup": _RBAC, "name": CONTROLLERS_GROUP}
+    everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "namespaces": ["*"], "clusterScope": True}
+    # An overloaded API server would otherwise queue the functions with ordinary users, just when nodes are needed.
+    flow = {
+        "priorityLevelConfiguration": {"name": "workload-high"},
+        "matchingPrecedence": 1000,
+        "distinguisherMethod": {"type": "ByUser"},
+        "rules": [
+            {"subjects": [{"kind": "Group", "group": {"name": CONTROLLERS_GROUP}}], "resourceRules": [everything]}
+        ],
+    }
+    return [
+        *_granted("joiner", _CONTROLLER_RULES, group),
+        _object("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "joiner", spec=flow),
+    ]
+
+
+def shim_manifests(shim: Shim) -> list[Json]:
+    account = {"kind": "ServiceAccount", "name": SHIM_NAME, "namespace": NAMESPACE}
+    selector = {labels.SHIM: "true"}
+    # The annotation restarts the pod when the program changes.
+    annotations = {"joiner/source-hash": hashlib.sha256(shim.source.encode()).hexdigest()[:16]}
+    deployment = {
+        "replicas": 1,
+        "revisionHistoryLimit": 2,
+        "selector": {"matchLabels": selector},
+        "template": {"metadata": {"labels": selector, "annotations": annotations}, "spec": _shim_pod(shim)},
+    }
+    return [
+        _object("v1", "ServiceAccount", SHIM_NAME, NAMESPACE),
+        *_granted(SHIM_NAME, _SHIM_RULES, account),
+        # The shim must never cause a node, so it gives up even its pod slot to any workload that needs it.
+        _object("scheduling.k8s.io/v1", "PriorityClass", SHIM_NAME, value=-1000, preemptionPolicy="Never"),
+        _object("v1", "ConfigMap", SHIM_NAME, NAMESPACE, data={"shim.py": shim.source}),
+        _object("apps/v1", "Deployment", SHIM_NAME, NAMESPACE, spec=deployment),
+    ]
+
+
+def _shim_pod(shim: Shim) -> Json:
+    environment = {
+        "AWS_REGION": shim.region,
+        # Without an identity of its own, the shim must not borrow the node's.
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "JOINER_PROVISIONING_QUEUE_URL": shim.provisioning_queue_url,
+        "JOINER_LIFECYCLE_QUEUE_URL": shim.lifecycle_queue_url,
+    }
+    container = {
+        "name": "shim",
+        "image": shim.image,
+        "command": ["python3", "/etc/joiner/shim.py"],
+        "env": [{"name": name, "value": value} for name, value in environment.items()],
+        # Plans leave no room for the shim. An absent request would default to the limit.
+        "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+        "volumeMounts": [{"name": "program", "mountPath": "/etc/joiner", "readOnly": True}],
+    }
+    unmanaged = {"matchExpressions": [{"key": labels.NODE_POOL, "operator": "DoesNotExist"}]}
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": unmanaged}]}
+    return {
+        "serviceAccountName": SHIM_NAME,
+        "priorityClassName": SHIM_NAME,
+        "terminationGracePeriodSeconds": 5,
+        "nodeSelector": {labels.OS: "linux"},
+        "affinity": {"nodeAffinity": preferred},
+        "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}],
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65534,
+            "runAsGroup": 65534,
+            "fsGroup": 65534,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{"name": "program", "configMap": {"name": SHIM_NAME}}],
+    }
+
+
+def _granted(name: str, rules: tuple[tuple[str, str, str], ...], subject: Json) -> list[Json]:
+    spelled = [{"apiGroups": [group], "resources": on.split(), "verbs": verbs.split()} for group, on, verbs in rules]
+    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
+    return [
+        _object(f"{_RBAC}/v1", "ClusterRole", name, rules=spelled),
+        _object(f"{_RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject]),
+    ]
+
+
+def _object(api_version: str, kind: str, name: str, namespace: str = "", **body: object) -> Json:
+    metadata: Json = {"name": name, "labels": {"app.kubernetes.io/part-of": "joiner"}}
+    if namespace:
+        metadata["namespace"] = namespace
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
