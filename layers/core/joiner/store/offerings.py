@@ -10,7 +10,7 @@ from joiner.store.table import Item, Table
 
 
 class Shortage(Item):
-    """One item for all that one reply refused, which can be hundreds of offerings, so that recording it is one write."""
+    """All that one reply refused. That can be hundreds of offerings, and recording them is one write."""
 
     KIND = "shortage"
 
