@@ -75,7 +75,7 @@ def launch(aws: Aws, request: LaunchRequest, *, token: str, count: int) -> Launc
     return _result(request, reply, turned_away=False)
 
 
-def _never(**_: object) -> bool:
+def _never(**_: object) -> Any:
     return False
 
 
@@ -118,23 +118,26 @@ def parameters(request: LaunchRequest, token: str, count: int) -> dict[str, Any]
 
 def _result(request: LaunchRequest, reply: Mapping[str, Any], *, turned_away: bool) -> LaunchResult:
     instances = tuple(each for group in reply.get("Instances", ()) for each in _launched(request, group))
-    errors: list[LaunchError] = []
-    unavailable: list[OfferingKey] = []
-    for entry in reply.get("Errors", ()):
-        code, message = entry.get("ErrorCode", "Unknown"), entry.get("ErrorMessage", "")
-        errors.append(LaunchError(code, message, _kind(code, message)))
-        if errors[-1].kind == "capacity":
-            unavailable += _exhausted(request, entry)
+    entries = reply.get("Errors", ())
+    errors = [_error(entry.get("ErrorCode", "Unknown"), entry.get("ErrorMessage", "")) for entry in entries]
+    # Fleet adds UnfulfillableCapacity to a fault in the request itself, and then it is no shortage.
+    faulty = any(error.kind != "capacity" for error in errors)
+    unavailable = [
+        key
+        for entry, error in zip(entries, errors, strict=True)
+        if error.kind == "capacity" and not (faulty and error.code == "UnfulfillableCapacity")
+        for key in _exhausted(request, entry)
+    ]
     if not instances and not errors:
         errors.append(LaunchError("EmptyFleet", "EC2 launched nothing and gave no reason", "transient"))
     return LaunchResult(instances, tuple(dict.fromkeys(unavailable)), tuple(dict.fromkeys(errors)), turned_away)
 
 
-def _kind(code: str, message: str) -> ErrorKind:
+def _error(code: str, message: str) -> LaunchError:
     # IAM takes some seconds to show a new instance profile to EC2.
     if code == "InvalidParameterValue" and "iaminstanceprofile" in message.lower().replace(" ", ""):
-        return "transient"
-    return next((kind for kind, codes in _CODES.items() if code in codes), "other")
+        return LaunchError(code, message, "transient")
+    return LaunchError(code, message, next((kind for kind, codes in _CODES.items() if code in codes), "other"))
 
 
 def _meant(request: LaunchRequest, entry: Mapping[str, Any]) -> list[Override]:

@@ -1,0 +1,96 @@
+"""Keeping a node class's status true to its spec and to AWS.
+
+A look-up that fails changes its condition and leaves the last good answer in the status, where running nodes are
+compared with it.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from joiner.api.base import Condition, condition, merge_conditions
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
+from joiner.controllers.context import Context
+from joiner.controllers.nodeclass_discovery import LOOKUPS, Lookup, Unresolved
+from joiner.kube.errors import Conflict, NotFound
+from joiner.launch.validation import problem, unsupported
+
+_READY = "Ready"
+_VALID = "ValidationSucceeded"
+_WRITE_ATTEMPTS = 3
+
+
+def ensure_resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
+    """For the launch path: no call at all while the class is Ready for its generation."""
+    # Karpenter may have left a class Ready that uses more than Joiner can honour.
+    return node_class if node_class.ready and not unsupported(node_class) else resolve(ctx, node_class)
+
+
+def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
+    """The class with its status up to date, here and in the cluster. Read `.ready` for the verdict."""
+    for _ in range(_WRITE_ATTEMPTS):
+        resolved = _resolved(ctx, node_class)
+        if resolved.status == node_class.status:
+            return node_class
+        try:
+            written = ctx.kube.patch_status(node_class, resolved.status.wire())
+        except (Conflict, NotFound):
+            current = ctx.kube.get(EC2NodeClass, node_class.name)
+            if current is None:
+                return _with(ctx, node_class, {}, [condition(_READY, False, "Deleted", "the class no longer exists")])
+            node_class = current
+        else:
+            ready = written.status.condition(_READY)
+            ctx.log.info(
+                "resolved node class", node_class=written.name, ready=written.ready, why=ready and ready.message
+            )
+            return written
+    # Others keep writing. The answer is still right for the spec last read, and the next sweep stores it.
+    return _resolved(ctx, node_class)
+
+
+def _resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
+    fault = problem(node_class, ctx.cluster)
+    conditions = [condition(_VALID, False, *fault) if fault else condition(_VALID, True)]
+    fields: dict[str, Any] = {}
+    for lookup in LOOKUPS:
+        # A failure is not kept, and a new generation is a new key: both are looked up again at once.
+        key = (lookup.condition, node_class.metadata.uid, node_class.metadata.generation, ctx.cluster.version)
+        try:
+            found = ctx.cache.fetch(key, ctx.settings.discovery_cache_seconds, partial(lookup.find, ctx, node_class))
+        except Unresolved as error:
+            conditions.append(condition(lookup.condition, False, error.reason, str(error)))
+        except AwsError as error:
+            conditions.append(_after_failure(ctx, node_class, lookup, error))
+        else:
+            fields[lookup.status_field] = found.value
+            conditions.append(condition(lookup.condition, True, message=found.note))
+    return _with(ctx, node_class, fields, [*conditions, _readiness(conditions)])
+
+
+def _after_failure(ctx: Context, node_class: EC2NodeClass, lookup: Lookup, error: AwsError) -> Condition:
+    ctx.log.warning("look-up failed", node_class=node_class.name, condition=lookup.condition, error=str(error))
+    if not isinstance(error, Throttled | OutcomeUnknown):
+        return condition(lookup.condition, False, "RefusedByAWS", str(error))
+    # A passing failure says nothing against an answer for this same spec, and must not stop launches.
+    known = node_class.status.condition(lookup.condition)
+    if known and known.observed_generation == node_class.metadata.generation:
+        return known
+    return condition(lookup.condition, None, "LookupFailed", str(error))
+
+
+def _readiness(conditions: Sequence[Condition]) -> Condition:
+    unmet = [each for each in conditions if each.status != "True"]
+    if not unmet:
+        return condition(_READY, True)
+    holds = False if any(each.status == "False" for each in unmet) else None
+    return condition(_READY, holds, unmet[0].reason, "; ".join(f"{each.type}: {each.message}" for each in unmet))
+
+
+def _with(
+    ctx: Context, node_class: EC2NodeClass, fields: dict[str, Any], conditions: Sequence[Condition]
+) -> EC2NodeClass:
+    merged = merge_conditions(node_class.status.conditions, conditions, ctx.now(), node_class.metadata.generation)
+    status = node_class.status.model_copy(update={**fields, "conditions": merged})
+    return node_class.model_copy(update={"status": status})

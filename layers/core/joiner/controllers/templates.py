@@ -1,0 +1,80 @@
+"""Turning a claim into a Fleet request whose launch templates exist."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.aws import templates as ec2_templates
+from joiner.catalog.types import InstanceType
+from joiner.controllers.context import Context
+from joiner.controllers.nodeclass_discovery import free_addresses
+from joiner.launch.choice import choose
+from joiner.launch.request import LaunchRequest, NoOffering, TemplateUse
+from joiner.launch.tags import launch_tags
+from joiner.launch.template import Template, template_for
+from joiner.launch.userdata import UserDataError
+from joiner.launch.validation import unsupported
+from joiner.store.templates import TemplateRecord
+
+# A template's record is read, and its last use written, at most this often. The record may lag by twice as much.
+USE_RESOLUTION = timedelta(minutes=15)
+
+
+def prepare_launch(
+    ctx: Context, claim: NodeClaim, node_class: EC2NodeClass, types: Sequence[InstanceType], launch_id: str
+) -> LaunchRequest:
+    """Launches nothing. Raises NoOffering, or an AwsError if a template cannot be created."""
+    if not node_class.ready or unsupported(node_class):
+        raise NoOffering(f"EC2NodeClass {node_class.name} is not ready")
+    choice = choose(claim, node_class, types, free_addresses(ctx, node_class))
+    cluster = ctx.cluster
+    try:
+        templates = [template_for(claim, node_class, cluster, each, choice.capacity_type) for each in choice.overrides]
+    except UserDataError as error:
+        # The class passed alone, so the pool's labels and taints are what took it over the limit.
+        raise NoOffering(
+            f"EC2NodeClass {node_class.name} with the labels and taints of {claim.name}: {error}"
+        ) from None
+    _ensure(ctx, templates, node_class)
+    return LaunchRequest(
+        capacity_type=choice.capacity_type,
+        templates=tuple(
+            TemplateUse(name=template.name, overrides=tuple(overrides))
+            for template, overrides in zip(templates, choice.overrides.values(), strict=True)
+        ),
+        tags=launch_tags(node_class, cluster, claim.pool_name or "") | {labels.LAUNCH_ID: launch_id},
+        context=node_class.spec.context,
+    )
+
+
+def forget_templates(ctx: Context, request: LaunchRequest) -> None:
+    """Make the next `prepare_launch` create them again. EC2 does not always say which one it missed."""
+    for template in request.templates:
+        ctx.cache.drop(("template", template.name))
+        ctx.table.delete(TemplateRecord, template.name)
+
+
+def _ensure(ctx: Context, templates: Sequence[Template], node_class: EC2NodeClass) -> None:
+    missing = []
+    for template in templates:
+        if ctx.cache.get(("template", template.name)):
+            continue
+        record = ctx.table.get(TemplateRecord, template.name)
+        if record is None:
+            missing.append(template)
+            continue
+        if ctx.now() - record.last_used > USE_RESOLUTION:
+            # Conditional, so as not to bring back a record that was forgotten meanwhile.
+            ctx.table.swap(record.model_copy(update={"last_used": ctx.now()}))
+        _remember(ctx, template)
+    if missing:
+        for template in ec2_templates.create(ctx.aws, missing):
+            ctx.table.put(TemplateRecord(key=template.name, node_class=node_class.name, last_used=ctx.now()))
+            _remember(ctx, template)
+        ctx.log.info("created launch templates", node_class=node_class.name, templates=[each.name for each in missing])
+
+
+def _remember(ctx: Context, template: Template) -> None:
+    ctx.cache.put(("template", template.name), True, USE_RESOLUTION.total_seconds())

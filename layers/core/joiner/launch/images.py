@@ -1,0 +1,81 @@
+"""Which images an alias names, and which of a class's images an instance type boots."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from joiner.api import labels
+from joiner.api.nodeclass import Image
+from joiner.api.requirements import Requirements
+from joiner.catalog.types import InstanceType
+
+_ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
+
+# Labels that a type must have, or must lack, as (key, operator).
+Hardware = tuple[tuple[str, str], ...]
+
+ANY_HARDWARE: Hardware = ()
+_STANDARD: Hardware = ((labels.GPU_COUNT, "DoesNotExist"), (labels.ACCELERATOR_COUNT, "DoesNotExist"))
+_NVIDIA: Hardware = ((labels.GPU_COUNT, "Exists"),)
+_NEURON: Hardware = ((labels.ACCELERATOR_COUNT, "Exists"),)
+
+
+class Variant(NamedTuple):
+    """One of the images behind an alias. Not every release has every variant."""
+
+    parameter: str
+    hardware: Hardware
+
+
+@dataclass(frozen=True, slots=True)
+class Ami:
+    """An image as EC2 describes it."""
+
+    id: str
+    name: str
+    architecture: str
+    created: str
+    deprecated: bool
+
+
+def _al2023(version: str, kubernetes: str) -> list[Variant]:
+    builds = [
+        ("x86_64", "standard", _STANDARD),
+        ("x86_64", "nvidia", _NVIDIA),
+        ("x86_64", "neuron", _NEURON),
+        ("arm64", "standard", _STANDARD),
+        ("arm64", "nvidia", _NVIDIA),
+    ]
+    root = f"/aws/service/eks/optimized-ami/{kubernetes}/amazon-linux-2023"
+    variants = []
+    for arch, build, hardware in builds:
+        pinned = f"amazon-eks-node-al2023-{arch}-{build}-{kubernetes}-{version}"
+        release = "recommended" if version == "latest" else pinned
+        variants.append(Variant(f"{root}/{arch}/{build}/{release}/image_id", hardware))
+    return variants
+
+
+# By family. Each takes the alias's version and the cluster's.
+ALIASES: dict[str, Callable[[str, str], list[Variant]]] = {"AL2023": _al2023}
+
+
+def best_images(found: Iterable[tuple[Ami, Hardware]]) -> tuple[Image, ...]:
+    """One image for each architecture and hardware, the preferred first: not deprecated, then newest."""
+    ranked = sorted(found, key=lambda pair: (not pair[0].deprecated, pair[0].created, pair[0].name, pair[0].id))
+    best: dict[tuple[str, Hardware], Image] = {}
+    for ami, hardware in reversed(ranked):
+        if (arch := _ARCHITECTURES.get(ami.architecture)) and (arch, hardware) not in best:
+            requirements = [
+                {"key": labels.ARCH, "operator": "In", "values": [arch]},
+                *({"key": key, "operator": operator} for key, operator in hardware),
+            ]
+            best[arch, hardware] = Image.model_validate(
+                {"id": ami.id, "name": ami.name, "deprecated": ami.deprecated, "requirements": requirements}
+            )
+    return tuple(best.values())
+
+
+def image_chooser(images: Sequence[Image]) -> Callable[[InstanceType], str | None]:
+    """Gives the id of the first image that a type can run."""
+    parsed = [(image.id, Requirements.from_expressions(image.requirements)) for image in images]
+    return lambda instance_type: next((id_ for id_, needs in parsed if needs.matches(instance_type.labels)), None)
