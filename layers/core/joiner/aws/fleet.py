@@ -70,7 +70,7 @@ def launch(aws: Aws, request: LaunchRequest, *, token: str, count: int) -> Launc
     except AwsError as error:
         if error.code == "IdempotentParameterMismatch":
             raise TokenMismatch(error.code, error.message) from error
-        refusal = {"ErrorCode": error.code, "ErrorMessage": error.message}
+        refusal = {"ErrorCode": error.code, "ErrorMessage": error.message or ""}
         return _result(request, {"Errors": [refusal]}, turned_away=True)
     return _result(request, reply, turned_away=False)
 

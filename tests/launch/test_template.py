@@ -1,0 +1,140 @@
+import base64
+
+import botocore.session
+import pytest
+from botocore.validate import validate_parameters
+
+from joiner.api import labels
+from joiner.launch.images import ALIASES, ANY_HARDWARE, Ami, best_images
+from joiner.launch.template import Shape, template_for
+from joiner.launch.validation import problem
+from tests.support.launch import CLUSTER, claim, node_config, resolved_class
+
+
+def template(wanted=None, max_pods=29, capacity_type="on-demand", **spec):
+    return template_for(wanted or claim(), resolved_class(**spec), CLUSTER, Shape(max_pods), capacity_type)
+
+
+def test_the_defaults_are_an_encrypted_disk_and_imdsv2():
+    data = template().data
+    assert data["BlockDeviceMappings"] == [
+        {"DeviceName": "/dev/xvda", "Ebs": {"VolumeSize": 20, "VolumeType": "gp3", "Encrypted": True}}
+    ]
+    assert data["MetadataOptions"] == {
+        "HttpEndpoint": "enabled",
+        "HttpProtocolIpv6": "disabled",
+        "HttpPutResponseHopLimit": 1,
+        "HttpTokens": "required",
+        "InstanceMetadataTags": "disabled",
+    }
+    assert data["SecurityGroupIds"] == ["sg-1", "sg-2"]
+    assert "NetworkInterfaces" not in data
+
+
+def test_every_setting_reaches_ec2_under_a_name_that_it_knows():
+    ebs = {
+        "volumeSize": "100G",
+        "volumeType": "gp3",
+        "iops": 4000,
+        "throughput": 200,
+        "encrypted": True,
+        "kmsKeyID": "key",
+        "deleteOnTermination": False,
+        "snapshotID": "snap-1",
+        "volumeInitializationRate": 100,
+    }
+    data = template(
+        blockDeviceMappings=[{"deviceName": "/dev/xvdb", "ebs": ebs, "rootVolume": True}],
+        metadataOptions={"httpPutResponseHopLimit": 2},
+        detailedMonitoring=True,
+        associatePublicIPAddress=True,
+    ).data
+
+    validate_parameters(
+        data, botocore.session.get_session().get_service_model("ec2").shape_for("RequestLaunchTemplateData")
+    )
+    (disk,) = data["BlockDeviceMappings"]
+    assert len(disk["Ebs"]) == len(ebs)
+    assert disk["Ebs"]["VolumeSize"] == 94
+    assert data["MetadataOptions"]["HttpPutResponseHopLimit"] == 2
+    assert data["Monitoring"] == {"Enabled": True}
+
+
+@pytest.mark.parametrize("public", [True, False])
+def test_a_public_ip_setting_moves_the_groups_onto_the_interface(public):
+    data = template(associatePublicIPAddress=public).data
+    (interface,) = data["NetworkInterfaces"]
+    assert (interface["AssociatePublicIpAddress"], interface["Groups"]) == (public, ["sg-1", "sg-2"])
+    assert "SecurityGroupIds" not in data
+
+
+def test_only_a_spot_template_tags_spot_requests():
+    def tagged(capacity_type):
+        return [each["ResourceType"] for each in template(capacity_type=capacity_type).data["TagSpecifications"]]
+
+    assert tagged("on-demand") == ["network-interface"]
+    assert tagged("spot") == ["network-interface", "spot-instances-request"]
+
+
+def test_the_claims_taints_and_market_are_in_the_user_data():
+    wanted = claim(taints=[{"key": "a", "effect": "NoSchedule"}], startupTaints=[{"key": "b", "effect": "NoExecute"}])
+    kubelet = node_config(base64.b64decode(template(wanted, capacity_type="spot").data["UserData"]).decode())["kubelet"]
+    assert [each["key"] for each in kubelet["config"]["registerWithTaints"]] == ["a", "b", labels.UNREGISTERED_TAINT]
+    assert "karpenter.sh/capacity-type=spot" in kubelet["flags"][0]
+
+
+def test_launches_share_a_template_until_its_content_differs():
+    assert template(claim(labels={labels.LAUNCH_ID: "1"})).name == template(claim(labels={labels.LAUNCH_ID: "2"})).name
+    different = [
+        template(),
+        template(max_pods=58),
+        template(capacity_type="spot"),
+        template(tags={"team": "blue"}),
+        template(userData="#!/bin/sh"),
+        template(claim(labels={"team": "blue"})),
+    ]
+    assert len({each.name for each in different}) == len(different)
+
+
+def test_printing_a_template_shows_no_user_data():
+    made = template(userData="#!/bin/sh\nsecret")
+    assert made.data["UserData"] not in repr(made)
+
+
+def test_a_pinned_alias_names_that_release():
+    assert ALIASES["AL2023"]("v20240807", "1.30")[-1].parameter == (
+        "/aws/service/eks/optimized-ami/1.30/amazon-linux-2023/arm64/nvidia/"
+        "amazon-eks-node-al2023-arm64-nvidia-1.30-v20240807/image_id"
+    )
+
+
+def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
+    found = [
+        Ami("ami-old", "a", "x86_64", "2024-01-01", False),
+        Ami("ami-new", "b", "x86_64", "2025-01-01", False),
+        Ami("ami-withdrawn", "c", "x86_64", "2026-01-01", True),
+        Ami("ami-only-arm", "d", "arm64", "2023-01-01", True),
+        Ami("ami-mac", "e", "x86_64_mac", "2026-01-01", False),
+    ]
+    assert [each.id for each in best_images((ami, ANY_HARDWARE) for ami in found)] == ["ami-new", "ami-only-arm"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [
+        ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "Bottlerocket"),
+        ({"hostResourceGroup": {"name": "hosts"}}, "spec.hostResourceGroup"),
+        ({"ipPrefixCount": 0}, "spec.ipPrefixCount"),
+        ({"networkInterfaces": [{}]}, "spec.networkInterfaces"),
+        ({"tags": {"aws:x": "y"}}, "aws:x"),
+        ({"tags": {f"t{number}": "" for number in range(44)}}, "44 tags"),
+        ({"blockDeviceMappings": [{"ebs": {"volumeSize": "1Gi"}}]}, "deviceName"),
+    ],
+)
+def test_what_cannot_be_honoured_is_named(spec, named):
+    assert named in problem(resolved_class(**spec), CLUSTER).message
+
+
+def test_an_ipv6_cluster_is_refused_and_an_ipv4_one_is_not():
+    assert problem(resolved_class(), CLUSTER) is None
+    assert "IPv6" in problem(resolved_class(), CLUSTER.model_copy(update={"service_cidr": "fd00::/108"})).message
