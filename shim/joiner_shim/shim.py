@@ -213,6 +213,10 @@ class Window:
         return min(self._newest + quiet, self._oldest + self.longest_wait)
 
 
+def provisioning_window() -> Window:
+    return Window(narrowest=0.15, widest=1, longest_wait=5)
+
+
 def hint(kind: str, names: list[Name]) -> tuple[Json, list[Name]]:
     """One message, and the names that are left for the next."""
     message: Json = {"version": 1, "kind": kind}
@@ -279,7 +283,7 @@ def main() -> None:
         sys.exit(f"The shim needs these environment variables: {', '.join(missing)}")
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     outboxes = {
-        "provision": Outbox("provision", os.environ["JOINER_PROVISIONING_QUEUE_URL"], Window(0.15, 1, 5)),
+        "provision": Outbox("provision", os.environ["JOINER_PROVISIONING_QUEUE_URL"], provisioning_window()),
         "lifecycle": Outbox("lifecycle", os.environ["JOINER_LIFECYCLE_QUEUE_URL"], Window(0.1, 0.25, 1)),
     }
     watchers = [Watcher(subject, outboxes[subject.hint].add) for subject in SUBJECTS]

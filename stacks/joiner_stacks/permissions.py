@@ -76,7 +76,7 @@ def trigger_refresh(function_name: str) -> list[PolicyStatement]:
 
 def read_offerings() -> list[PolicyStatement]:
     return [
-        _describe("ReadOfferings", "AvailabilityZones", "InstanceTypeOfferings", "InstanceTypes", "SpotPriceHistory"),
+        _describe("ReadOfferings", "InstanceTypeOfferings", "InstanceTypes", "SpotPriceHistory"),
         _allow("ReadPrices", ["pricing:GetProducts"], ["*"]),
     ]
 
@@ -98,12 +98,7 @@ def resolve_classes(cluster: str, node_roles: Sequence[str]) -> list[PolicyState
         _allow("CreateProfiles", ["iam:CreateInstanceProfile"], profiles, {"StringEquals": tagged}),
         # Creating with tags needs this too. The resource tags keep it from adopting someone else's profile.
         _allow("TagNewProfiles", ["iam:TagInstanceProfile"], profiles, {"StringEquals": tagged | owned}),
-        _allow(
-            "FillProfiles",
-            ["iam:AddRoleToInstanceProfile", "iam:RemoveRoleFromInstanceProfile"],
-            profiles,
-            {"StringEquals": owned},
-        ),
+        _allow("FillProfiles", ["iam:AddRoleToInstanceProfile"], profiles, {"StringEquals": owned}),
         _allow(
             "PassNodeRoles",
             ["iam:PassRole"],
@@ -119,7 +114,6 @@ def launch(cluster: str) -> list[PolicyStatement]:
     # Images and snapshots have no account in their ARNs, and a shared VPC belongs to another.
     inputs = [*_ec2("image", "snapshot", account=""), *_ec2("security-group", "subnet", account="*")]
     return [
-        _describe("ReadTemplates", "LaunchTemplates"),
         _allow("CreateTemplates", ["ec2:CreateLaunchTemplate"], templates, {"StringEquals": tagged}),
         _allow("LaunchWith", _LAUNCH, inputs),
         _allow("LaunchFromOwnTemplates", _LAUNCH, templates, {"StringEquals": _owned(cluster)}),
