@@ -143,8 +143,9 @@ def _error(code: str, message: str) -> LaunchError:
 def _meant(request: LaunchRequest, entry: Mapping[str, Any]) -> list[Override]:
     """The overrides that an entry of the reply may be about. EC2 does not always echo every field."""
     echoed = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
-    instance_type = entry.get("InstanceType") or echoed.get("InstanceType")
-    subnet, zone = echoed.get("SubnetId"), echoed.get("AvailabilityZone")
+    instance_type, subnet, zone = (
+        entry.get(name) or echoed.get(name) for name in ("InstanceType", "SubnetId", "AvailabilityZone")
+    )
     return [
         each
         for each in request.overrides

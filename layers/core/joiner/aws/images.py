@@ -1,5 +1,6 @@
 """Finding the AMIs that a class's terms select."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -12,6 +13,7 @@ from joiner.launch.images import ALIASES, ANY_HARDWARE, Ami, Hardware, Variant
 
 # Anyone can publish an image under any name.
 _TRUSTED_OWNERS = ("self", "amazon")
+_IMAGE_ID = re.compile("ami-[0-9a-z]+")
 
 
 @translated()
@@ -23,8 +25,11 @@ def images(aws: Aws, node_class: EC2NodeClass, kubernetes: str, now: datetime) -
     found = []
     for term in node_class.spec.ami_selector_terms:
         image_id = term.id
-        if term.ssm_parameter and not (image_id := _parameter(aws, term.ssm_parameter)):
-            raise AwsError("ParameterNotFound", f"there is no SSM parameter {term.ssm_parameter}")
+        if term.ssm_parameter:
+            image_id = _parameter(aws, term.ssm_parameter)
+            # The value becomes a filter, in which a `*` would match anyone's image.
+            if not _IMAGE_ID.fullmatch(image_id or ""):
+                raise AwsError("InvalidParameter", f"SSM has no parameter {term.ssm_parameter} that holds an AMI's id")
         owners = (term.owner,) if term.owner else _TRUSTED_OWNERS if term.name else ()
         found += _describe(aws, term.tags, {"image-id": image_id, "name": term.name}, owners, now)
     return [(ami, ANY_HARDWARE) for ami in found]
