@@ -6,6 +6,7 @@ from joiner.api import labels
 from joiner.api.base import Conditioned, KubeObject, Model, OwnerReference, Time
 from joiner.api.quantity import ResourceList
 from joiner.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
+from joiner.api.storage import VolumeClaimSpec
 from joiner.api.taints import Toleration
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -80,14 +81,24 @@ class VolumeClaimReference(Model):
     claim_name: str
 
 
+class VolumeClaimTemplate(Model):
+    spec: VolumeClaimSpec = Field(default_factory=VolumeClaimSpec)
+
+
 class EphemeralVolume(Model):
     """Its claim is named `<pod>-<volume>`."""
+
+    volume_claim_template: VolumeClaimTemplate | None = None
 
 
 class Volume(Model):
     name: str
     persistent_volume_claim: VolumeClaimReference | None = None
     ephemeral: EphemeralVolume | None = None
+
+
+class Named(Model):
+    name: str
 
 
 class PodSpec(Model):
@@ -101,6 +112,8 @@ class PodSpec(Model):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Named, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
     host_network: bool = False
     priority: int = 0
     priority_class_name: str = ""

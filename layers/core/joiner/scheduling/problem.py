@@ -1,0 +1,104 @@
+"""What the scheduler is given.
+
+Treat all of it as immutable. Work on a pool's instance types and on an existing node is done once per object, so a
+caller that solves many similar problems should pass the same objects again.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+
+from joiner.api.namespaces import LimitRange, Namespace
+from joiner.api.nodepool import NodePool
+from joiner.api.pod import Pod
+from joiner.api.quantity import Resources, subtract, total
+from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
+from joiner.api.taints import Taint
+from joiner.api.workloads import DaemonSet
+from joiner.catalog.types import InstanceType
+from joiner.scheduling.peers import Label, Peers, required_anti_affinity
+from joiner.scheduling.requests import HostPort, host_ports, pod_requests
+
+# In a pool's limits and usage, the number of nodes.
+NODES = "nodes"
+
+
+def identity(pod: Pod) -> str:
+    """Pods read from files have no uid."""
+    return pod.metadata.uid or pod.key
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    node_pool: NodePool
+    instance_types: Sequence[InstanceType]
+    # The capacity of the pool's nodes and claims, and their number under `nodes`.
+    usage: Resources = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class ExistingNode:
+    """A node, or a claim that will become one. `pods` are those bound to it."""
+
+    name: str
+    labels: Mapping[str, str]
+    taints: Sequence[Taint]
+    allocatable: Resources
+    pods: Sequence[Pod] = ()
+    _: KW_ONLY
+    # A booting node is charged for the DaemonSets not yet on it, and Kubernetes's own passing taints are overlooked.
+    booting: bool = False
+    # The pods of a node that takes no more still count for spread and affinity.
+    schedulable: bool = True
+
+    @cached_property
+    def residents(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.finished]
+
+    @cached_property
+    def free(self) -> Resources:
+        return subtract(self.allocatable, total(pod_requests(pod.spec) for pod in self.residents))
+
+    @cached_property
+    def ports(self) -> list[HostPort]:
+        return [port for pod in self.residents for port in host_ports(pod.spec)]
+
+    @cached_property
+    def residents_by_label(self) -> dict[Label | None, list[Pod]]:
+        found: dict[Label | None, list[Pod]] = {None: self.residents}
+        for pod in self.residents:
+            for label in pod.labels.items():
+                found.setdefault(label, []).append(pod)
+        return found
+
+    @cached_property
+    def anti_affinity(self) -> dict[Label | None, list[tuple[Pod, str, Peers]]]:
+        """Each resident's required terms (owner, topology key, peers), under the anchors of their peers."""
+        found = defaultdict(list)
+        for pod in self.residents:
+            for key, peers in required_anti_affinity(pod):
+                for anchor in peers.anchors:
+                    found[anchor].append((pod, key, peers))
+        return dict(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    # Pods that need a place. One that is also listed on a node is taken to be leaving it.
+    pods: Sequence[Pod]
+    pools: Sequence[Pool]
+    nodes: Sequence[ExistingNode] = ()
+    daemon_sets: Sequence[DaemonSet] = ()
+    # Pod uid to node name. A pinned pod stays on its node while that is listed and schedulable.
+    pinned: Mapping[str, str] = field(default_factory=dict)
+    _: KW_ONLY
+    # For namespace selectors. A namespace that is not listed has only its name label.
+    namespaces: Sequence[Namespace] = ()
+    # Default requests for DaemonSets. Pods are taken to have been through admission.
+    limit_ranges: Sequence[LimitRange] = ()
+    # A pod whose claim, volume or class is not listed is unschedulable.
+    volume_claims: Sequence[PersistentVolumeClaim] = ()
+    volumes: Sequence[PersistentVolume] = ()
+    storage_classes: Sequence[StorageClass] = ()
+    csi_nodes: Sequence[CSINode] = ()

@@ -1,0 +1,87 @@
+"""What a pod takes from its node, as Kubernetes computes it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from joiner.api.namespaces import LimitRange
+from joiner.api.pod import Container, PodSpec, ResourceRequirements
+from joiner.api.quantity import CPU, MEMORY, PODS, Parsed, Resources, largest, total
+
+ANY_ADDRESS = "0.0.0.0"
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    address: str
+
+
+def pod_requests(spec: PodSpec) -> Resources:
+    """Includes one of `pods`, and leaves out whatever is zero."""
+    requests = total(_container_requests(each) for each in spec.containers)
+    if spec.init_containers:
+        requests = _with_init_containers(requests, spec.init_containers)
+    if spec.resources:
+        # A pod-level limit stands in for the request only where no container asks for the resource. Huge pages
+        # cannot be overcommitted, so there it always does.
+        limits = {name: n for name, n in spec.resources.limits.items() if name not in requests or _is_huge(name)}
+        for name, amount in (limits | spec.resources.requests).items():
+            if name in (CPU, MEMORY) or _is_huge(name):
+                requests[name] = amount
+    if spec.overhead:
+        requests = total((requests, spec.overhead))
+    requests[PODS] = 1
+    return requests if all(requests.values()) else {name: amount for name, amount in requests.items() if amount}
+
+
+def _is_huge(resource: str) -> bool:
+    return resource.startswith("hugepages-")
+
+
+def _container_requests(container: Container) -> Resources:
+    # The API server copies limits to missing requests in pods, but not in the templates of workloads.
+    resources = container.resources
+    return resources.limits | resources.requests if resources else {}
+
+
+def _with_init_containers(running: Resources, init_containers: Iterable[Container]) -> Resources:
+    sidecars: Resources = {}
+    peak: Resources = {}
+    for container in init_containers:
+        step = total((sidecars, _container_requests(container)))
+        if container.restart_policy == "Always":
+            sidecars = step
+        peak = largest((peak, step))
+    return largest((peak, total((running, sidecars))))
+
+
+def host_ports(spec: PodSpec) -> frozenset[HostPort]:
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    return frozenset(
+        HostPort(port.protocol, number, port.host_ip or ANY_ADDRESS)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    )
+
+
+def with_default_requests(spec: PodSpec, limit_ranges: Iterable[LimitRange]) -> PodSpec:
+    """A template's spec as admission will leave it, given the LimitRanges of its namespace."""
+    defaults: Resources = {}
+    for limit_range in limit_ranges:
+        for item in limit_range.spec.limits:
+            if item.type == "Container":
+                defaults = item.min | item.max | item.default | item.default_request | defaults
+    if not defaults:
+        return spec
+
+    def defaulted(container: Container) -> Container:
+        requests = Parsed(defaults | _container_requests(container))
+        return container.model_copy(update={"resources": ResourceRequirements(requests=requests)})
+
+    return spec.model_copy(
+        update={
+            "containers": tuple(map(defaulted, spec.containers)),
+            "init_containers": tuple(map(defaulted, spec.init_containers)),
+        }
+    )
