@@ -1,5 +1,8 @@
 """Which labels a pool or a claim may set or constrain. The lists are those of Karpenter's CRDs."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from joiner.api import labels
 from joiner.api.schema import Rule
 
@@ -13,28 +16,31 @@ _ALLOWED_BY_DOMAIN = {
 }
 
 
-def _reserved(domain: str, allowed: list[str]) -> Rule:
-    return Rule(
+class _KeyRule(NamedTuple):
+    message: str
+    cel: str  # KEY stands for the label's key
+    holds: Callable[[str], bool]
+
+
+def _reserved(domain: str, allowed: list[str]) -> _KeyRule:
+    return _KeyRule(
         f"the domain {domain} is reserved for well-known labels; check the spelling, or use a domain of your own",
         f"KEY in {allowed} || !KEY.find('^[^/]+').endsWith('{domain}')",
         lambda key: key in allowed or not key.partition("/")[0].endswith(domain),
     )
 
 
-def _never(label: str, why: str) -> Rule:
-    return Rule(f"{label} cannot be used here: {why}", f"KEY != '{label}'", lambda key: key != label)
+def _never(label: str, why: str) -> _KeyRule:
+    return _KeyRule(f"{label} cannot be used here: {why}", f"KEY != '{label}'", lambda key: key != label)
 
 
-def _on_key(rule: Rule) -> Rule:
-    cel, holds = rule.cel, rule.holds
-    assert cel and holds
-    return Rule(rule.message, cel.replace("KEY", "self.key"), lambda entry: holds(entry["key"]), field="key")
+def _on_key(rule: _KeyRule) -> Rule:
+    return Rule(rule.message, rule.cel.replace("KEY", "self.key"), lambda entry: rule.holds(entry["key"]), field="key")
 
 
-def _on_map(rule: Rule) -> Rule:
-    cel, holds = rule.cel, rule.holds
-    assert cel and holds
-    return Rule(rule.message, f"self.all(key, {cel.replace('KEY', 'key')})", lambda keys: all(map(holds, keys)))
+def _on_map(rule: _KeyRule) -> Rule:
+    cel = f"self.all(key, {rule.cel.replace('KEY', 'key')})"
+    return Rule(rule.message, cel, lambda keys: all(map(rule.holds, keys)))
 
 
 _EVERYWHERE = (

@@ -54,12 +54,14 @@ class NodeRequirement(Spec):
         ),
         Rule(
             "operators Gt, Lt, Gte and Lte take exactly one value, a whole number that is not negative",
-            f"!(self.operator in {_BOUNDS}) || (has(self.values) && self.values.size() == 1 && int(self.values[0]) >= 0)",
+            f"!(self.operator in {_BOUNDS})"
+            " || (has(self.values) && self.values.size() == 1 && int(self.values[0]) >= 0)",
             lambda entry: entry["operator"] not in _BOUNDS or _has_one_bound(entry),
         ),
         Rule(
             "minValues asks for more values than are listed",
-            "self.operator != 'In' || !has(self.minValues) || !has(self.values) || self.values.size() >= self.minValues",
+            "self.operator != 'In' || !has(self.minValues) || !has(self.values)"
+            " || self.values.size() >= self.minValues",
             lambda entry: (
                 entry["operator"] != "In" or "values" not in entry or len(entry["values"]) >= entry.get("minValues", 0)
             ),
