@@ -1,0 +1,107 @@
+"""moto's server applications, called in this process, for every action that needs no mending."""
+
+import itertools
+import os
+import threading
+from functools import cache
+from typing import Any
+from urllib.parse import urlencode
+
+from botocore.model import OperationModel
+from botocore.parsers import create_parser
+from botocore.serialize import create_serializer
+from moto.backends import get_backend
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug.test import EnvironBuilder, run_wsgi_app
+
+from joiner_sandbox.aws.calls import ACCOUNT, REGION, ApiError, Params
+from joiner_sandbox.aws.codec import Reply, Request, model
+
+# Images are served by `ec2.images`, and moto would load 1,365 of its own for each account.
+os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
+
+# moto is not thread-safe: without this, two conditional writes to DynamoDB can both win.
+_LOCK = threading.RLock()
+_accounts = itertools.count(907_314_650_001)
+# moto's Lambda would start Docker containers, and its SQS and EKS hand out real AWS host names.
+_MODULES = {
+    "dynamodb": "dynamodb",
+    "ec2": "ec2",
+    "events": "events",
+    "iam": "iam",
+    "resource-groups": "resourcegroups",
+    "ssm": "ssm",
+}
+
+
+class Moto:
+    """moto's state is global, so each of these keeps to an account of its own and shows it as `ACCOUNT`."""
+
+    def __init__(self) -> None:
+        self._account = str(next(_accounts))
+        self._used: set[str] = set()
+        self.lock = _LOCK
+
+    def backend(self, service: str) -> Any:
+        """For reads and writes that would be too slow through `call`. Hold `lock` meanwhile."""
+        self._used.add(service)
+        return _backends(service)[self._account]["aws" if service == "iam" else REGION]
+
+    def clear(self) -> None:
+        with _LOCK:
+            for service in self._used:
+                _backends(service)[self._account].clear()
+            self._used.clear()
+
+    def forward(self, service: str, action: str, request: Request) -> Reply:
+        unknown = ApiError("NotSimulated", f"The sandbox does not simulate {service}:{action}.")
+        if service not in _MODULES:
+            raise unknown
+        private, public = self._account.encode(), ACCOUNT.encode()
+        headers = [(name, value) for name, value in request.headers.items() if name != "content-length"]
+        environ = EnvironBuilder(
+            path=request.target,
+            method=request.method,
+            headers=[*headers, ("x-moto-account-id", self._account)],
+            data=request.body.replace(public, private),
+        ).get_environ()
+        with _LOCK:
+            self._used.add(service)
+            try:
+                chunks, status, reply_headers = run_wsgi_app(_application(service), environ, buffered=True)
+            except NotImplementedError as error:
+                raise unknown from error
+        kept = {name: reply_headers[name] for name in ("Content-Type", "x-amzn-errortype") if name in reply_headers}
+        return Reply(int(status[:3]), kept, b"".join(chunks).replace(private, public))
+
+    def call(self, service: str, action: str, params: Params) -> Params:
+        """For an action that moto gets nearly right."""
+        operation = model(service).operation_model(action)
+        wire = create_serializer(model(service).protocol, include_validation=False).serialize_to_request(
+            params, operation
+        )
+        body = urlencode(wire["body"]).encode() if isinstance(wire["body"], dict) else wire["body"]
+        headers = {name.lower(): value for name, value in wire["headers"].items()}
+        reply = self.forward(service, action, Request(wire["method"], wire["url_path"], headers, body))
+        result = parse(operation, reply)
+        if reply.status >= 300:
+            raise ApiError(result["Error"]["Code"], result["Error"]["Message"], reply.status)
+        return result
+
+
+def parse(operation: OperationModel, reply: Reply) -> Params:
+    headers = {name.lower(): value for name, value in reply.headers.items()}
+    response = {"status_code": reply.status, "headers": headers, "body": reply.body}
+    parser: Any = create_parser(operation.service_model.protocol)
+    result: Params = parser.parse(response, operation.output_shape)
+    result.pop("ResponseMetadata", None)
+    return result
+
+
+def _backends(service: str) -> Any:
+    return get_backend(_MODULES[service])  # type: ignore[call-overload]
+
+
+@cache
+def _application(service: str) -> Any:
+    return create_backend_app(_MODULES[service])  # type: ignore[arg-type]
