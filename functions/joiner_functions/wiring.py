@@ -1,7 +1,11 @@
 """What the handlers share. Clients and caches are built once for each execution environment."""
 
+import threading
 import time
+import warnings
+from collections.abc import Callable
 from functools import cache
+from typing import Any, TypeVar, cast
 
 from aws_lambda_powertools import Logger, Metrics
 from aws_lambda_powertools.metrics import MetricUnit
@@ -14,6 +18,15 @@ from joiner.settings import Settings
 
 logger = Logger(service="joiner")
 metrics = Metrics(namespace="Joiner", service="joiner")
+_metrics_lock = threading.Lock()
+# Most invocations have nothing to count.
+warnings.filterwarnings("ignore", "No application metrics to publish")
+
+Handler = TypeVar("Handler", bound=Callable[[Any, LambdaContext], Any])
+
+
+def entry_point(handler: Handler) -> Handler:
+    return cast(Handler, logger.inject_lambda_context(metrics.log_metrics(handler)))
 
 
 @cache
@@ -25,7 +38,8 @@ def _environment() -> tuple[Settings, Aws, Cache]:
 
 
 def _record(name: str, value: float) -> None:
-    metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value)
+    with _metrics_lock:
+        metrics.add_metric(name, MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count, value)
 
 
 def context(lambda_context: LambdaContext) -> Context:

@@ -19,6 +19,8 @@ class Tuning(BaseSettings):
     min_drain_seconds: NonNegativeFloat = 5
     # How long a proposed disruption waits before it is checked again and committed.
     disruption_delay_seconds: int = Field(15, ge=0, le=900)
+    # How long kube-scheduler is given to use a new node before the pods planned onto it are planned again.
+    settle_seconds: NonNegativeFloat = 10
     # How long a new node is kept for the pods that were planned onto it.
     nomination_seconds: NonNegativeFloat = 20
     # How long EC2's Describe calls may take to show a new instance.

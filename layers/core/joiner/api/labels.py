@@ -115,6 +115,8 @@ ALIASES = {
 
 # A label on claims and a tag on their instances.
 LAUNCH_ID = "joiner/launch-id"
+# A label on launched claims, since Kubernetes cannot select by provider id.
+INSTANCE_ID = "joiner/instance-id"
 # Marks the shim's pod, which is neither demand nor occupancy.
 SHIM = "joiner/shim"
 

@@ -19,6 +19,23 @@ class ProvisionHint(Model):
     hops: int = 0
 
 
+class Move(Model):
+    """Nodes to retire together, by the names of their claims."""
+
+    reason: Literal["Empty", "Drifted", "Underutilized"]
+    claims: tuple[str, ...]
+
+
+class DisruptionProposal(Model):
+    """Moves that the sweep found. `provision` checks each again before it commits it."""
+
+    version: Literal[1]
+    kind: Literal["disrupt"]
+    first_sent: float
+    moves: tuple[Move, ...]
+    hops: int = 0
+
+
 class LifecycleHint(Model):
     """Asks for the next step of some claims, named directly or through their nodes."""
 

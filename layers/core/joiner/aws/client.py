@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -33,42 +34,53 @@ class Aws:
     def __init__(self, region: str) -> None:
         self.region = region
         self.session = boto3.Session(region_name=region)
+        # A session cannot make clients from several threads at once.
+        self._lock = threading.Lock()
 
     @cached_property
     def ec2(self) -> EC2Client:
-        return self.session.client("ec2", config=_CONFIG)
+        with self._lock:
+            return self.session.client("ec2", config=_CONFIG)
 
     @cached_property
     def ssm(self) -> SSMClient:
-        return self.session.client("ssm", config=_CONFIG)
+        with self._lock:
+            return self.session.client("ssm", config=_CONFIG)
 
     @cached_property
     def iam(self) -> IAMClient:
-        return self.session.client("iam", config=_CONFIG)
+        with self._lock:
+            return self.session.client("iam", config=_CONFIG)
 
     @cached_property
     def eks(self) -> EKSClient:
-        return self.session.client("eks", config=_CONFIG)
+        with self._lock:
+            return self.session.client("eks", config=_CONFIG)
 
     @cached_property
     def sqs(self) -> SQSClient:
-        return self.session.client("sqs", config=_CONFIG)
+        with self._lock:
+            return self.session.client("sqs", config=_CONFIG)
 
     @cached_property
     def dynamodb(self) -> DynamoDBClient:
-        return self.session.client("dynamodb", config=_CONFIG)
+        with self._lock:
+            return self.session.client("dynamodb", config=_CONFIG)
 
     @cached_property
     def lambda_(self) -> LambdaClient:
-        return self.session.client("lambda", config=_CONFIG)
+        with self._lock:
+            return self.session.client("lambda", config=_CONFIG)
 
     @cached_property
     def sts(self) -> STSClient:
-        return self.session.client("sts", config=_CONFIG.merge(Config(signature_version="v4")))
+        with self._lock:
+            return self.session.client("sts", config=_CONFIG.merge(Config(signature_version="v4")))
 
     @cached_property
     def pricing(self) -> PricingClient:
         # Only a few regions serve the Pricing API; each knows the prices of its whole partition.
         served_from = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
         region = served_from.get(self.region.partition("-")[0], "us-east-1")
-        return self.session.client("pricing", region_name=region, config=_CONFIG.merge(Config(read_timeout=30)))
+        with self._lock:
+            return self.session.client("pricing", region_name=region, config=_CONFIG.merge(Config(read_timeout=30)))

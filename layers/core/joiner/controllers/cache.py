@@ -1,5 +1,6 @@
 """Memory between invocations. It only saves calls: everything in it can be fetched again."""
 
+import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ T = TypeVar("T")
 class Cache:
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[float, Any]] = {}
+        self._loading: dict[Hashable, threading.Lock] = {}
 
     def get(self, key: Hashable) -> Any:
         until, value = self._entries.get(key, (0.0, None))
@@ -22,8 +24,11 @@ class Cache:
         """The kept value, or else what `load` gives. A None is not kept."""
         value: T | None = self.get(key)
         if value is None:
-            value = load()
-            self.put(key, value, seconds)
+            # Steps that run side by side want the same things at the same moment.
+            with self._loading.setdefault(key, threading.Lock()):
+                if (value := self.get(key)) is None:
+                    value = load()
+                    self.put(key, value, seconds)
         return value
 
     def drop(self, key: Hashable) -> None:
@@ -31,4 +36,5 @@ class Cache:
 
     def drop_expired(self) -> None:
         now = time.time()
+        self._loading.clear()
         self._entries = {key: entry for key, entry in self._entries.items() if entry[0] > now}

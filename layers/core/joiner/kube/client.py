@@ -5,6 +5,7 @@ import json
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
@@ -90,6 +91,12 @@ class Kube:
 
     def patch_status(self, obj: T, status: Json, *, locked: bool = True) -> T:
         return self._patch(obj, "/status", {"status": status}, locked)
+
+    def remove_finalizer(self, obj: KubeObject, finalizer: str) -> None:
+        if finalizer in obj.metadata.finalizers:
+            kept = [each for each in obj.metadata.finalizers if each != finalizer]
+            with suppress(NotFound):
+                self.patch(obj, {"metadata": {"finalizers": kept}}, locked=True)
 
     def delete(self, obj: KubeObject, *, grace_seconds: int | None = None, locked: bool = False) -> None:
         """Delete this very object, not a successor of the same name. One that is already gone is no error."""
@@ -207,6 +214,9 @@ def _unreadable(kind: type[KubeObject], item: Json, error: ValidationError) -> U
 
 def _message(data: bytes) -> str:
     try:
-        return str(json.loads(data)["message"])
-    except (ValueError, KeyError, TypeError):
+        status = json.loads(data)
+        # A refused eviction names its budget only among the causes.
+        details = (cause.get("message", "") for cause in (status.get("details") or {}).get("causes", ()))
+        return " ".join([status["message"], *(each for each in details if each not in status["message"])])
+    except (ValueError, KeyError, TypeError, AttributeError):
         return data[:300].decode(errors="replace")

@@ -1,0 +1,54 @@
+"""Serves an SQS batch so that one bad message fails alone."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
+from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
+from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
+from aws_lambda_powertools.utilities.typing import LambdaContext
+from pydantic import ValidationError
+
+from joiner.aws import queues
+from joiner.aws.errors import AwsError
+from joiner.controllers.context import Context
+from joiner.kube.client import causes
+from joiner_functions.wiring import context, logger
+
+T = TypeVar("T")
+
+_processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
+
+
+def serve(
+    event: dict[str, Any],
+    lambda_context: LambdaContext,
+    parse: Callable[[SQSRecord], T],
+    act: Callable[[Context, T], None],
+) -> PartialItemFailureResponse:
+    ctx = context(lambda_context)
+
+    def serve_one(record: SQSRecord) -> None:
+        try:
+            message = parse(record)
+        except ValueError as error:
+            cause = causes(error) if isinstance(error, ValidationError) else str(error)
+            logger.error("Malformed message", message_id=record.message_id, cause=cause, body=record.body[:500])
+            # No wait will mend it, so it goes quickly to the dead-letter queue.
+            _retry_in(ctx, record, 0)
+            raise
+        try:
+            act(ctx, message)
+        except Exception:
+            logger.exception("Could not serve a message", message_id=record.message_id)
+            # The queue's own timeout is minutes, longer than a spot warning.
+            _retry_in(ctx, record, min(3 ** int(record.attributes.approximate_receive_count), 120))
+            raise
+
+    return process_partial_response(event, serve_one, _processor, lambda_context)
+
+
+def _retry_in(ctx: Context, record: SQSRecord, seconds: int) -> None:
+    with suppress(AwsError):
+        queues.redeliver_in(ctx.aws, record.event_source_arn, record.receipt_handle, seconds)

@@ -1,0 +1,62 @@
+"""What Joiner writes down on a claim: versioned JSON, each kind in an annotation of its own."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import ValidationError
+
+from joiner.api.base import KubeObject, Model, Time
+
+
+class Record(Model):
+    ANNOTATION: ClassVar[str]
+
+    @classmethod
+    def on(cls, obj: KubeObject) -> Self | None:
+        """Raises on a version that it does not know, which must not be mistaken for an absence."""
+        text = obj.annotations.get(cls.ANNOTATION)
+        return None if text is None else cls.model_validate_json(text)
+
+    @classmethod
+    def if_readable(cls, obj: KubeObject) -> Self | None:
+        """For a reader that can do no harm by going without the record."""
+        try:
+            return cls.on(obj)
+        except ValidationError:
+            return None
+
+    def annotation(self) -> dict[str, str]:
+        return {self.ANNOTATION: self.model_dump_json(exclude_none=True)}
+
+
+class Placement(Record):
+    """What the plan expected of a claim, and the pods that count on it."""
+
+    ANNOTATION = "joiner/placement"
+
+    version: Literal[1] = 1
+    instance_type: str
+    zone: str
+    capacity_type: str
+    price_per_hour: float
+    pods: tuple[str, ...]  # UIDs
+
+
+class Disruption(Record):
+    """A committed move. It is on each of the move's nodes' claims until they are deleted or the move is undone."""
+
+    ANNOTATION = "joiner/disruption"
+
+    version: Literal[1] = 1
+    reason: str
+    message: str
+    replacements: tuple[str, ...] = ()
+    deadline: Time
+
+
+class SeenPods(Record):
+    """A digest of the node's pods at the last sweep."""
+
+    ANNOTATION = "joiner/seen-pods"
+
+    version: Literal[1] = 1
+    digest: str

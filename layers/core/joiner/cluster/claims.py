@@ -1,0 +1,87 @@
+"""The claims that a plan calls for."""
+
+import secrets
+import uuid
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from joiner.api import labels
+from joiner.api.base import Json
+from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_resources
+from joiner.api.records import Placement
+from joiner.catalog.types import InstanceType
+from joiner.scheduling.plan import PlannedNode
+
+_NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
+# Binding a batch's instances to its claims must fit in one invocation.
+_LARGEST_BATCH = 50
+_INHERITED = ("nodeClassRef", "taints", "startupTaints", "expireAfter", "terminationGracePeriod")
+
+
+def new_claims(nodes: Sequence[PlannedNode]) -> list[Json]:
+    """A manifest for each node, in order. Nodes that would make the same request of EC2 share a launch id."""
+    launches: dict[Hashable, list[str]] = defaultdict(list)
+    manifests = []
+    for node in nodes:
+        given = launches[_request_key(node)]
+        given.append(given[-1] if len(given) % _LARGEST_BATCH else uuid.uuid4().hex)
+        manifests.append(_claim(node, given[-1]))
+    return manifests
+
+
+def labels_of(instance_type: InstanceType | None, name: str, zone: str, capacity_type: str) -> dict[str, str]:
+    """The labels of an instance. The type may be unknown, if the class has changed since the launch."""
+    basic = {labels.INSTANCE_TYPE: name, labels.ZONE: zone, labels.CAPACITY_TYPE: capacity_type}
+    if instance_type is None:
+        return basic
+    offerings = (each for each in instance_type.offerings if (each.zone, each.capacity_type) == (zone, capacity_type))
+    return {**instance_type.labels, **next((each.labels for each in offerings), {}), **basic}
+
+
+def _request_key(node: PlannedNode) -> Hashable:
+    devices = frozenset(node.requests) - {CPU, MEMORY, PODS, EPHEMERAL_STORAGE}
+    return node.pool.name, node.requirements, frozenset(node.custom_labels.items()), devices
+
+
+def _claim(node: PlannedNode, launch_id: str) -> Json:
+    pool, template = node.pool, node.pool.spec.template.wire()
+    inherited = template.get("metadata", {})
+    placement = Placement(
+        instance_type=node.instance_type.name,
+        zone=node.offering.zone,
+        capacity_type=node.offering.capacity_type,
+        price_per_hour=node.offering.price,
+        pods=tuple(pod.metadata.uid for pod in node.pods),
+    )
+    # Named here, not by the server, so that a create whose reply is lost cannot make two.
+    suffix = "".join(secrets.choice(_NAME_LETTERS) for _ in range(6))
+    own = {labels.NODE_POOL: pool.name, labels.NODE_CLASS: pool.node_class_name, labels.LAUNCH_ID: launch_id}
+    return {
+        "metadata": {
+            "name": f"{pool.name}-{suffix}",
+            "labels": {**inherited.get("labels", {}), **node.custom_labels, **own},
+            "annotations": {**inherited.get("annotations", {}), **placement.annotation()},
+            "finalizers": [labels.TERMINATION_FINALIZER],
+            "ownerReferences": [pool.as_owner().wire()],
+        },
+        "spec": {
+            **{field: template["spec"][field] for field in _INHERITED if template["spec"].get(field)},
+            "requirements": _requirements(node),
+            "resources": {"requests": format_resources(node.requests)},
+        },
+    }
+
+
+def _requirements(node: PlannedNode) -> list[Json]:
+    minimums = {each.key: each.min_values for each in node.pool.spec.template.spec.requirements if each.min_values}
+    written = []
+    for requirement in sorted(node.requirements, key=lambda each: each.key):
+        # The CRD refuses these keys; the claim's labels carry the pool.
+        if requirement.key in (labels.HOSTNAME, labels.REGISTERED, labels.INITIALIZED):
+            continue
+        for operator, values in requirement.expressions():
+            entry: Json = {"key": requirement.key, "operator": operator} | ({"values": values} if values else {})
+            if minimum := minimums.get(requirement.key):
+                entry["minValues"] = min(minimum, len(values)) if operator == "In" else minimum
+            written.append(entry)
+    return written

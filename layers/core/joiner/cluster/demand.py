@@ -1,0 +1,103 @@
+"""Turns a snapshot into a scheduling problem: which pods need room, and what room there is."""
+
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+
+from joiner.api import labels
+from joiner.api.node import Node
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.pod import Pod
+from joiner.api.quantity import Resources, largest, total
+from joiner.api.records import Placement
+from joiner.catalog.types import InstanceType
+from joiner.cluster.claims import labels_of
+from joiner.cluster.snapshot import Member, Snapshot, Supply, initialized_at, is_leaving
+from joiner.scheduling.problem import ExistingNode, Pool, Problem
+
+
+def waiting(pods: Iterable[Pod]) -> list[Pod]:
+    """The pods that kube-scheduler has found no node for."""
+    return [pod for pod in pods if pod.is_workload and pod.unschedulable_since]
+
+
+def movable(member: Member) -> list[Pod]:
+    """The pods that will come back elsewhere when the node goes."""
+    return [pod for pod in member.workloads if pod.controller]
+
+
+def pins(claims: Iterable[NodeClaim], now: datetime, settle: timedelta) -> dict[str, str]:
+    """The claim that each pod was planned onto, by pod UID, until kube-scheduler has had time to use its node."""
+    pinned: dict[str, str] = {}
+    for claim in claims:
+        since = initialized_at(claim)
+        if (
+            not is_leaving(claim)
+            and (since is None or now < since + settle)
+            and (placement := Placement.if_readable(claim))
+        ):
+            pinned |= dict.fromkeys(placement.pods, claim.name)
+    return pinned
+
+
+def problem(
+    snapshot: Snapshot, settle: timedelta, *, retiring: Collection[str] = (), ignoring: Collection[str] = ()
+) -> Problem:
+    """`retiring` names claims to treat as leaving, and `ignoring` the UIDs of pods to leave out.
+
+    In the problem, a node that Joiner manages goes by the name of its claim.
+    """
+    pods, nodes, staying = waiting(snapshot.pods), [], []
+    for member in snapshot.members.values():
+        if member.leaving or member.name in retiring:
+            pods += movable(member)
+        else:
+            staying.append(member.claim)
+            nodes.append(_room_on(member, snapshot.supply))
+    nodes += [_running(node.name, node, snapshot.pods_by_node.get(node.name, ())) for node in snapshot.other_nodes]
+    supply = snapshot.supply
+    pools = [
+        Pool(pool, supply.types[pool.node_class_name], usage([c for c in staying if c.pool_name == name], supply))
+        for name, pool in supply.pools.items()
+        if name not in supply.idle
+    ]
+    return Problem(
+        pods=[pod for pod in pods if pod.metadata.uid not in ignoring],
+        pools=pools,
+        nodes=nodes,
+        daemon_sets=[each for each in snapshot.daemon_sets if not each.deleting],
+        pinned=pins(staying, snapshot.now, settle),
+    )
+
+
+def usage(claims: Sequence[NodeClaim], supply: Supply) -> Resources:
+    """What the claims count for against a pool's limits. Until it launches, a claim may get its largest type."""
+    sizes = (claim.status.capacity or largest(each.capacity for each in _candidates(claim, supply)) for claim in claims)
+    return total(sizes) | {"nodes": len(claims)}
+
+
+def _candidates(claim: NodeClaim, supply: Supply) -> list[InstanceType]:
+    requirements = claim.requirements
+    types = supply.types.get(claim.node_class_name, ())
+    return [each for each in types if requirements.allows(labels.INSTANCE_TYPE, each.name)]
+
+
+def _running(name: str, node: Node, pods: Sequence[Pod]) -> ExistingNode:
+    schedulable = node.ready and not node.spec.unschedulable and not node.deleting
+    return ExistingNode(name, node.labels, node.spec.taints, node.status.allocatable, pods, schedulable=schedulable)
+
+
+def _room_on(member: Member, supply: Supply) -> ExistingNode:
+    claim, node = member.claim, member.node
+    if member.initialized_at:
+        if node:
+            return _running(claim.name, node, member.pods)
+        return ExistingNode(claim.name, claim.labels, claim.spec.taints, {}, (), schedulable=False)
+    known, room = claim.labels, claim.status.allocatable
+    if not claim.status.provider_id and (placement := Placement.if_readable(claim)):
+        expected = next((each for each in _candidates(claim, supply) if each.name == placement.instance_type), None)
+        known = labels_of(expected, placement.instance_type, placement.zone, placement.capacity_type) | known
+        room = expected.allocatable if expected else {}
+    # A booting node's startup taints will go, and the devices that its type promises will appear.
+    known = {labels.HOSTNAME: claim.name} | known | (node.labels if node else {})
+    known |= {labels.REGISTERED: "true", labels.INITIALIZED: "true"}
+    return ExistingNode(claim.name, known, claim.spec.taints, room, member.pods, booting=True)

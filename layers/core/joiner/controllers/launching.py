@@ -1,0 +1,188 @@
+"""One instance for each claim, however often this is repeated and wherever it is cut short.
+
+The claims of a batch share a launch id. The exact request is stored before EC2 is called, and is replayed with the
+same token until its outcome is known. A new token is taken only once the old one is known to have launched nothing.
+"""
+
+import random
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from joiner.api import labels
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.aws import fleet, instances
+from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
+from joiner.controllers import reads
+from joiner.controllers.context import Context
+from joiner.controllers.instance_types import instance_types_for
+from joiner.controllers.templates import forget_templates, prepare_launch
+from joiner.launch.request import LaunchedInstance, LaunchRequest, NoOffering
+from joiner.store.launches import Launch
+from joiner.store.offerings import mark_unavailable
+
+_KEPT_FOR = timedelta(days=2)
+# A call that starts with less time than this might still be on its way when another invocation takes over.
+_SECONDS_FOR_A_CALL = 5
+
+
+class _Overtaken(Exception):
+    """Another invocation wrote the record first."""
+
+
+def start(ctx: Context, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> Launch | None:
+    """The first try for claims that this invocation has just created."""
+    return _Attempt(ctx, Launch(key=claims[0].labels[labels.LAUNCH_ID]), claims, node_class).run()
+
+
+def resume(ctx: Context, launch_id: str, record: Launch | None) -> Launch | None:
+    """Any later try. Returns the record as it now stands, or None if another invocation has it."""
+    if record and record.settled:
+        return record
+    if record and record.busy_until > time.time():
+        return None
+    claims = reads.claims(ctx, f"{labels.LAUNCH_ID}={launch_id}")
+    node_class = ctx.kube.get(EC2NodeClass, claims[0].node_class_name) if claims else None
+    # With no record, either nothing was asked of EC2 or the table has been lost.
+    record = record or Launch(key=launch_id, in_doubt_since=time.time())
+    return _Attempt(ctx, record, claims, node_class).run()
+
+
+def retry_delay(record: Launch | None) -> float:
+    since = record and (record.failing_since or record.in_doubt_since)
+    return min(2 + (time.time() - since) / 2 if since else 2, 30) * random.uniform(1, 1.5)
+
+
+class _Attempt:
+    def __init__(
+        self, ctx: Context, record: Launch, claims: Sequence[NodeClaim], node_class: EC2NodeClass | None
+    ) -> None:
+        self._ctx = ctx
+        self._record = record
+        self._claims = claims
+        self._class = node_class
+        # Judged before any lookup, so that one which found nothing is known to have come late enough.
+        since = record.in_doubt_since
+        self._describe_caught_up = since is not None and time.time() > since + ctx.settings.consistency_seconds
+
+    def run(self) -> Launch | None:
+        try:
+            nothing_to_replay = self._record.in_doubt_since is not None and self._record.request is None
+            if nothing_to_replay and self._recovered():
+                return self._record
+            if self._try():
+                self._try()
+        except _Overtaken:
+            return None
+        return self._record
+
+    def _try(self) -> bool:
+        """Returns whether to try again at once, as after a template was deleted behind the cache's back."""
+        doubt = self._record.in_doubt_since
+        request, names = self._record.request, self._record.claims
+        if request is None:
+            names = tuple(claim.name for claim in self._claims if not claim.deleting)
+            if (request := self._prepare(names)) is None:
+                return False
+        if self._ctx.seconds_left() < _SECONDS_FOR_A_CALL:
+            return False
+        self._save(request=request, claims=names, in_doubt_since=doubt or time.time(), busy_until=self._ctx.deadline)
+        try:
+            result = fleet.launch(self._ctx.aws, request, token=self._record.token, count=len(names))
+        except Throttled as error:
+            self._ctx.metric("LaunchesThrottled", 1)
+            self._save(request=request if doubt else None, in_doubt_since=doubt, failure=str(error))
+        except OutcomeUnknown as error:
+            self._save(in_doubt_since=doubt or time.time(), failure=str(error))
+        except fleet.TokenMismatch as error:
+            self._refused_in_doubt(str(error))
+        else:
+            return self._answered(request, result, was_in_doubt=doubt is not None)
+        return False
+
+    def _prepare(self, names: Sequence[str]) -> LaunchRequest | None:
+        if not names:
+            self._give_up("the claim was deleted before it launched")
+        elif self._class is None or not self._class.ready or self._class.deleting:
+            self._give_up(f"EC2NodeClass {self._claims[0].node_class_name} is not ready")
+        else:
+            try:
+                types = instance_types_for(self._ctx, self._class)
+                return prepare_launch(self._ctx, self._claims[0], self._class, types, self._record.key)
+            except NoOffering as error:
+                self._give_up(error.reason)
+            except (Throttled, OutcomeUnknown) as error:
+                self._save(failure=str(error))
+            except AwsError as error:
+                self._failed(str(error))
+        return None
+
+    def _answered(self, request: LaunchRequest, result: fleet.LaunchResult, *, was_in_doubt: bool) -> bool:
+        ctx, kinds = self._ctx, {error.kind for error in result.errors}
+        failure = "; ".join(list({each.code: f"{each.code}: {each.message}" for each in result.errors}.values())[:3])
+        if result.unavailable:
+            until = ctx.now() + timedelta(seconds=ctx.settings.unavailable_seconds)
+            mark_unavailable(ctx.table, result.unavailable, until, failure[:200])
+        if "template-missing" in kinds:
+            forget_templates(ctx, request)
+        if result.instances:
+            self._settle(self._record.claims, result.instances, failure or "EC2 launched fewer than it was asked for")
+        elif was_in_doubt and result.turned_away:
+            self._refused_in_doubt(failure)
+        elif kinds == {"capacity"}:
+            self._settle((), (), failure)
+        elif "throttled" in kinds:
+            ctx.metric("LaunchesThrottled", 1)
+            self._save(**self._new_token(), failure=failure)
+        else:
+            self._failed(failure, **self._new_token())
+            return "template-missing" in kinds and not self._record.settled
+        return False
+
+    def _refused_in_doubt(self, failure: str) -> None:
+        """The refusal says nothing of an earlier call, so only the tag can tell, once Describe has caught up."""
+        if not self._recovered():
+            self._save(**(self._new_token() if self._describe_caught_up else {}), failure=failure)
+
+    def _recovered(self) -> bool:
+        """Look for the batch's instances by tag. Returns whether there has been a launch."""
+        ctx = self._ctx
+        held = {claim.instance_id for claim in self._claims if claim.instance_id}
+        found = instances.by_launch_id(ctx.aws, ctx.settings.cluster_name, self._record.key)
+        if not held and not found:
+            return False
+        free = [each for each in found if each.id not in held and each.state not in ("shutting-down", "terminated")]
+        without = sorted((each for each in self._claims if not each.instance_id), key=lambda each: each.deleting)
+        if self._describe_caught_up or len(free) >= len(without):
+            self._settle([claim.name for claim in without], free, "EC2 launched fewer than it was asked for")
+        else:
+            self._save(failure="waiting for EC2 to show the rest of the launch")
+        return True
+
+    def _new_token(self) -> dict[str, Any]:
+        return {"attempt": self._record.attempt + 1, "request": None, "in_doubt_since": None}
+
+    def _failed(self, failure: str, **changes: Any) -> None:
+        since = self._record.failing_since or time.time()
+        self._save(**changes, failure=failure, failing_since=since)
+        if time.time() > since + self._ctx.settings.launch_timeout_seconds:
+            self._give_up(failure)
+
+    def _give_up(self, failure: str) -> None:
+        if self._record.in_doubt_since is None or self._describe_caught_up:
+            self._settle((), (), failure)
+        else:
+            self._save(failure=failure)
+
+    def _settle(self, names: Sequence[str], launched: Sequence[LaunchedInstance], failure: str) -> None:
+        given = dict(zip(names, sorted(launched, key=lambda each: each.id), strict=False))
+        self._save(settled=True, instances=given, request=None, in_doubt_since=None, failure=failure)
+
+    def _save(self, **changes: Any) -> None:
+        changes = {"busy_until": 0, "expires": self._ctx.now() + _KEPT_FOR} | changes
+        saved = self._ctx.table.swap(self._record.model_copy(update=changes))
+        if saved is None:
+            raise _Overtaken
+        self._record = saved

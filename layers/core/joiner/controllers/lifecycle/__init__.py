@@ -1,0 +1,1 @@
+"""Takes one claim through its life: one module for each step."""

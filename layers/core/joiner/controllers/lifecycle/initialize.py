@@ -1,0 +1,55 @@
+"""Waits until a registered node can run the pods that it was launched for."""
+
+from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.node import Node
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.taints import TRANSIENT_KEYS
+from joiner.aws import instances
+from joiner.aws.errors import AwsError
+from joiner.controllers import reads
+from joiner.controllers.conditions import set_conditions
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_provision
+from joiner.controllers.lifecycle.outcome import Outcome, Wait
+
+
+def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
+    node = reads.node_of(ctx, claim)
+    obstacle = _obstacle(claim, node) if node else ("NodeNotFound", "the node has left the cluster")
+    if node is None or obstacle:
+        claim = set_conditions(ctx, claim, condition("Initialized", None, *(obstacle or ())))
+        registered = claim.status.condition("Registered")
+        return Wait.growing(registered.last_transition_time if registered else None, ctx.now(), longest=120)
+    ctx.kube.patch(node, {"metadata": {"labels": {labels.INITIALIZED: "true"}}})
+    _name_instance(ctx, claim, node)
+    claim = set_conditions(ctx, claim, condition("Initialized", True))
+    tell(ctx, claim, "Initialized", f"Node {node.name} is ready for pods")
+    # kube-scheduler does not know the plan, and may leave some of its pods without room.
+    wake_provision(ctx, ctx.settings.settle_seconds)
+    return claim
+
+
+def _obstacle(claim: NodeClaim, node: Node) -> tuple[str, str] | None:
+    if not node.ready:
+        return "NodeNotReady", "the node is not Ready"
+    for taint in node.spec.taints:
+        if taint.key in TRANSIENT_KEYS or any(taint.same_as(each) for each in claim.spec.startup_taints):
+            return "StartupTaintsExist", f"taint {taint} has not been lifted"
+    for resource, amount in claim.spec.resources.requests.items():
+        if amount and "/" in resource and not node.status.allocatable.get(resource):
+            return "ResourceNotRegistered", f"the node does not advertise {resource} yet"
+    return None
+
+
+def _name_instance(ctx: Context, claim: NodeClaim, node: Node) -> None:
+    """A batch shares its tags at launch, so those that differ are added now."""
+    node_class = ctx.kube.get(EC2NodeClass, claim.node_class_name)
+    named = {} if node_class and "Name" in node_class.spec.tags else {"Name": node.name}
+    try:
+        instances.tag(ctx.aws, claim.instance_id or "", {labels.NODE_CLAIM: claim.name, **named})
+    except AwsError as error:
+        # These tags are for people. Ownership rests on the ones given at launch.
+        ctx.log.warning("Could not name an instance", object=claim.name, cause=str(error))

@@ -1,0 +1,96 @@
+"""Gives a claim its instance, or deletes a claim that will never have one."""
+
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.quantity import format_resources
+from joiner.api.records import Placement
+from joiner.cluster.claims import labels_of
+from joiner.controllers import launching
+from joiner.controllers.conditions import set_conditions
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_provision
+from joiner.controllers.instance_types import instance_types_for
+from joiner.controllers.lifecycle.outcome import Outcome, Wait
+from joiner.launch.request import LaunchedInstance
+from joiner.store.launches import Launch
+
+# The `provision` function's timeout. Until then it may still be creating the rest of the claim's batch.
+_CREATOR_LIVES = timedelta(seconds=30)
+
+
+def launch(ctx: Context, claim: NodeClaim) -> Outcome:
+    launch_id = claim.labels.get(labels.LAUNCH_ID)
+    if launch_id is None:
+        return _take_on(ctx, claim)
+    record = ctx.table.get(Launch, launch_id)
+    created = claim.metadata.creation_timestamp
+    if (
+        record is None
+        and created
+        and Placement.ANNOTATION in claim.annotations
+        and ctx.now() < created + _CREATOR_LIVES
+    ):
+        return Wait(3)
+    record = launching.resume(ctx, launch_id, record)
+    if record and record.settled:
+        if instance := record.instances.get(claim.name):
+            return bind(ctx, claim, instance, ctx.kube.get(EC2NodeClass, claim.node_class_name))
+        if not claim.deleting:
+            abandon(ctx, claim, record.failure)
+            wake_provision(ctx)
+        release(ctx, claim.name)
+        return None
+    if record and record.failure:
+        set_conditions(ctx, claim, condition("Launched", None, "Retrying", record.failure))
+        tell(ctx, claim, "LaunchDelayed", f"Will try the launch again: {record.failure}", warning=True)
+    return Wait(launching.retry_delay(record))
+
+
+def bind(ctx: Context, claim: NodeClaim, instance: LaunchedInstance, node_class: EC2NodeClass | None) -> NodeClaim:
+    types = instance_types_for(ctx, node_class) if node_class else []
+    kind = next((each for each in types if each.name == instance.instance_type), None)
+    found = labels_of(kind, instance.instance_type, instance.zone, instance.capacity_type)
+    claim = ctx.kube.patch(claim, {"metadata": {"labels": found | {labels.INSTANCE_ID: instance.id}}})
+    if claim.status.provider_id:
+        return claim
+    claim = set_conditions(
+        ctx,
+        claim,
+        condition("Launched", True),
+        providerID=f"aws:///{instance.zone}/{instance.id}",
+        imageID=instance.image_id,
+        capacity=format_resources(kind.capacity if kind else {}),
+        allocatable=format_resources(kind.allocatable if kind else {}),
+    )
+    message = f"Launched {instance.id}: {instance.capacity_type} {instance.instance_type} in {instance.zone}"
+    tell(ctx, claim, "Launched", message, instance=instance.wire())
+    ctx.metric("InstancesLaunched", 1)
+    return claim
+
+
+def abandon(ctx: Context, claim: NodeClaim, failure: str) -> None:
+    """Deleting the claim frees its pods to be planned again."""
+    tell(ctx, claim, "LaunchFailed", f"Could not launch: {failure}", warning=True)
+    ctx.metric("LaunchesFailed", 1)
+    ctx.kube.delete(claim)
+
+
+def release(ctx: Context, name: str) -> None:
+    """Let a deleted claim go. Only for one that is known to have no instance."""
+    if (claim := ctx.kube.get(NodeClaim, name)) and claim.deleting:
+        ctx.kube.remove_finalizer(claim, labels.TERMINATION_FINALIZER)
+
+
+def _take_on(ctx: Context, claim: NodeClaim) -> Outcome:
+    """A claim that a person wrote has no launch id or finalizer yet."""
+    if claim.deleting:
+        release(ctx, claim.name)
+        return None
+    own = {labels.LAUNCH_ID: claim.metadata.uid, labels.NODE_CLASS: claim.node_class_name}
+    finalizers = sorted({*claim.metadata.finalizers, labels.TERMINATION_FINALIZER})
+    return ctx.kube.patch(claim, {"metadata": {"labels": own, "finalizers": finalizers}}, locked=True)

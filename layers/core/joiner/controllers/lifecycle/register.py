@@ -1,0 +1,54 @@
+"""Joins a new node to its claim, and opens it to pods."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.node import Node
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.taints import UNREGISTERED
+from joiner.controllers import reads
+from joiner.controllers.conditions import set_conditions
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_provision
+from joiner.controllers.lifecycle.outcome import Outcome, Wait
+
+
+def register(ctx: Context, claim: NodeClaim) -> Outcome:
+    if node := reads.node_of(ctx, claim):
+        _adopt(ctx, claim, node)
+        return set_conditions(ctx, claim, condition("Registered", True), nodeName=node.name)
+    launched = claim.status.condition("Launched")
+    since = launched.last_transition_time if launched else None
+    timeout = ctx.settings.registration_timeout_seconds
+    if since is None or ctx.now() < since + timedelta(seconds=timeout):
+        return Wait.growing(since, ctx.now(), longest=15)
+    message = f"Instance {claim.instance_id} did not join the cluster within {timeout:g} s; terminating it"
+    tell(ctx, claim, "RegistrationTimedOut", message, warning=True)
+    ctx.kube.delete(claim)
+    wake_provision(ctx)
+    return Wait(0)
+
+
+def _adopt(ctx: Context, claim: NodeClaim, node: Node) -> None:
+    # Once is enough, and a second time would put back startup taints that have since been lifted.
+    if labels.REGISTERED in node.labels:
+        return
+    taints = [taint for taint in node.spec.taints if not taint.same_as(UNREGISTERED)]
+    if node.labels.get(labels.DO_NOT_SYNC_TAINTS) != "true":
+        wanted = (*claim.spec.taints, *claim.spec.startup_taints)
+        taints += [each for each in wanted if not any(each.same_as(taint) for taint in taints)]
+    owners = [owner for owner in node.metadata.owner_references if owner.kind != NodeClaim.KIND]
+    metadata = {
+        "labels": _for_node(claim.labels) | {labels.REGISTERED: "true"},
+        "annotations": _for_node(claim.annotations),
+        "finalizers": sorted({*node.metadata.finalizers, labels.TERMINATION_FINALIZER}),
+        "ownerReferences": [owner.wire() for owner in (*owners, claim.as_owner())],
+    }
+    ctx.kube.patch(node, {"metadata": metadata, "spec": {"taints": [each.wire() for each in taints]}}, locked=True)
+
+
+def _for_node(entries: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in entries.items() if not key.startswith(("joiner/", "kubectl.kubernetes.io/"))}

@@ -1,0 +1,1 @@
+"""The one writer: creates claims and commits disruptions, under the lease."""

@@ -1,0 +1,96 @@
+"""Creates a plan's claims and makes their first launch."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from joiner.api import labels
+from joiner.api.base import Json
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.quantity import CPU, MEMORY, format_amount
+from joiner.controllers import launching
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_lifecycle, wake_provision
+from joiner.controllers.lifecycle.launch import abandon, bind
+from joiner.controllers.parallel import in_parallel
+from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable
+from joiner.scheduling.plan import PlannedNode
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a holder of the lease did. Unless it is `complete`, there is more to do."""
+
+    claims: Sequence[tuple[NodeClaim, PlannedNode]] = ()
+    classes: Mapping[str, EC2NodeClass] = field(default_factory=dict)
+    complete: bool = True
+
+
+def create(
+    ctx: Context, nodes: Sequence[PlannedNode], manifests: Sequence[Json]
+) -> list[tuple[NodeClaim, PlannedNode]]:
+    """The claims that there was time and leave to create."""
+    made = in_parallel(lambda pair: _create(ctx, *pair), list(zip(nodes, manifests, strict=True)))
+    return [(claim, node) for claim, node in zip(made, nodes, strict=True) if claim]
+
+
+def launch_new(ctx: Context, written: Written) -> None:
+    batches: dict[str, list[NodeClaim]] = defaultdict(list)
+    for claim, _ in written.claims:
+        batches[claim.labels[labels.LAUNCH_ID]].append(claim)
+    try:
+        in_parallel(lambda batch: _launch(ctx, batch, written.classes[batch[0].node_class_name]), [*batches.values()])
+    finally:
+        # Whatever is left undone, `lifecycle` picks up.
+        wake_lifecycle(ctx, [claim.name for claim, _ in written.claims], delay=1)
+    in_parallel(lambda pair: _explain(ctx, *pair), written.claims)
+
+
+def _create(ctx: Context, node: PlannedNode, manifest: Json) -> NodeClaim | None:
+    if ctx.seconds_left() <= 0:
+        return None
+    try:
+        return ctx.kube.create(NodeClaim, manifest)
+    except Conflict:
+        # Either a first try whose reply was lost, or a name that is taken.
+        found = ctx.kube.get(NodeClaim, manifest["metadata"]["name"])
+        launch_id = manifest["metadata"]["labels"][labels.LAUNCH_ID]
+        return found if found and found.labels.get(labels.LAUNCH_ID) == launch_id else None
+    except Busy:
+        return None
+    except Unreachable:
+        raise
+    except KubeError as error:
+        cause = error.message.replace(manifest["metadata"]["name"], f"{node.pool.name}-...")
+        tell(ctx, node.pool, "ClaimRefused", f"The API server refused a NodeClaim: {cause}", warning=True)
+        return None
+
+
+def _launch(ctx: Context, batch: Sequence[NodeClaim], node_class: EC2NodeClass) -> None:
+    record = launching.start(ctx, batch, node_class)
+    if record is None or not record.settled:
+        return
+
+    def settle(claim: NodeClaim) -> None:
+        with suppress(Conflict, NotFound):
+            if instance := record.instances.get(claim.name):
+                bind(ctx, claim, instance, node_class)
+            else:
+                abandon(ctx, claim, record.failure)
+
+    in_parallel(settle, batch)
+    if len(record.instances) < len(batch):
+        wake_provision(ctx)
+
+
+def _explain(ctx: Context, claim: NodeClaim, node: PlannedNode) -> None:
+    names = ", ".join(pod.key for pod in node.pods[:3]) + (f" and {len(node.pods) - 3} more" if node.pods[3:] else "")
+    needs = ", ".join(f"{format_amount(name, node.requests.get(name, 0))} {name}" for name in (CPU, MEMORY))
+    choice = f"{node.offering.capacity_type} {node.instance_type.name} at ${node.offering.price:g} an hour"
+    message = (
+        f"For {names}, needing {needs} with DaemonSets: planned {choice}, of {len(node.alternatives)} types that fit"
+    )
+    tell(ctx, claim, "Planned", message, pool=node.pool.name, pods=len(node.pods), price_per_hour=node.offering.price)

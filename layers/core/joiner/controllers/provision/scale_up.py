@@ -1,0 +1,90 @@
+"""One provisioning pass: plan nodes for the pods that need them, and create their claims."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.pod import Pod
+from joiner.api.records import Placement
+from joiner.cluster import demand
+from joiner.cluster.claims import new_claims
+from joiner.cluster.snapshot import Snapshot, is_leaving
+from joiner.controllers import reads
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.parallel import in_parallel
+from joiner.controllers.provision import patience
+from joiner.controllers.provision.claims import Written, create
+from joiner.controllers.supply import read_supply, with_instance_types
+from joiner.kube.errors import NotFound
+from joiner.scheduling.plan import Plan
+from joiner.scheduling.solver import solve
+from joiner.store.backoff import Backoff
+
+_LONGEST_SOLVE_SECONDS = 8
+_MOST_EVENTS = 100
+
+
+def scale_up(ctx: Context) -> Written:
+    supply = read_supply(ctx, with_types=False)
+    claims = reads.claims(ctx)
+    settle = timedelta(seconds=ctx.settings.settle_seconds)
+    pinned = demand.pins(claims, ctx.now(), settle)
+    unplaced = [pod for pod in demand.waiting(reads.unbound_pods(ctx)) if pod.metadata.uid not in pinned]
+    if not unplaced and not any(is_leaving(claim) and claim.status.node_name for claim in claims):
+        return Written()
+
+    supply = with_instance_types(ctx, supply)
+    backoff = ctx.table.get(Backoff) or Backoff()
+    situation = patience.situation(unplaced, claims, supply)
+    if backoff.resting(situation, time.time()):
+        return Written()
+
+    snapshot = reads.snapshot(ctx, supply, claims)
+    plan = _plan(ctx, snapshot, backoff)
+    if (counted := patience.count_misses(backoff, snapshot, plan)) != backoff:
+        plan = _plan(ctx, snapshot, counted)
+    nodes = plan.nodes[: ctx.settings.max_claims_per_pass]
+    created = create(ctx, nodes, new_claims(nodes))
+    _stick(ctx, snapshot, plan, pinned)
+    _explain(ctx, snapshot, plan)
+    if (updated := patience.after_pass(counted, situation, fruitful=bool(created))) != backoff:
+        ctx.table.put(updated)
+    # A pass that could create nothing is not repeated at once, or a refusal would make it spin.
+    return Written(created, supply.classes, complete=not created or len(created) == len(plan.nodes))
+
+
+def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> Plan:
+    paused = patience.paused(backoff, demand.waiting(snapshot.pods))
+    for pod in paused[:_MOST_EVENTS]:
+        message = "Pausing launches: kube-scheduler did not bind this workload to the nodes that were launched for it"
+        tell(ctx, pod, "LaunchesPaused", message, warning=True)
+    settle = timedelta(seconds=ctx.settings.settle_seconds)
+    problem = demand.problem(snapshot, settle, ignoring={pod.metadata.uid for pod in paused})
+    return solve(problem, deadline=time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_SOLVE_SECONDS))
+
+
+def _stick(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dict[str, str]) -> None:
+    """Record the pods that this pass has added to nodes that are still booting."""
+
+    def add(claim: NodeClaim, pods: Sequence[Pod]) -> None:
+        placement = Placement.if_readable(claim)
+        added = tuple(pod.metadata.uid for pod in pods if pinned.get(pod.metadata.uid) != claim.name)
+        if placement and added and ctx.seconds_left() > 0:
+            extended = placement.model_copy(update={"pods": tuple(dict.fromkeys(placement.pods + added))})
+            with suppress(NotFound):
+                ctx.kube.patch(claim, {"metadata": {"annotations": extended.annotation()}})
+
+    members = (snapshot.members.get(name) for name in plan.existing)
+    booting = [member for member in members if member and not member.initialized_at]
+    in_parallel(lambda member: add(member.claim, plan.existing[member.name]), booting)
+
+
+def _explain(ctx: Context, snapshot: Snapshot, plan: Plan) -> None:
+    idle = "".join(f"; NodePool {name} launches nothing: {why}" for name, why in snapshot.supply.idle.items())
+    # A pod of every workload is told before the second of any.
+    one_each = {patience.workload_of(each.pod): each for each in plan.unschedulable}
+    told = list({each.pod.key: each for each in [*one_each.values(), *plan.unschedulable]}.values())[:_MOST_EVENTS]
+    in_parallel(lambda each: tell(ctx, each.pod, "NoNodeFits", each.reason + idle, warning=True), told)

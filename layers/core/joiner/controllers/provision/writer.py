@@ -1,0 +1,50 @@
+"""Serves the provisioning queue: takes the lease, writes, lets the lease go, and only then launches."""
+
+import random
+import time
+from dataclasses import replace
+
+from joiner.api.messages import DisruptionProposal, ProvisionHint
+from joiner.aws import queues
+from joiner.controllers.context import Context
+from joiner.controllers.hints import wake_provision
+from joiner.controllers.provision.claims import launch_new
+from joiner.controllers.provision.commit import commit
+from joiner.controllers.provision.scale_up import scale_up
+from joiner.kube.errors import Unreachable
+from joiner.store import lease
+
+# A write begun later than this before the deadline might land after another holder's reads.
+_WRITE_MARGIN_SECONDS = 10
+# Lambda's loop detection is off for these queues, so the hops are bounded here. The sweep starts afresh each minute.
+_MOST_HOPS = 60
+
+
+def handle(ctx: Context, message: ProvisionHint | DisruptionProposal) -> None:
+    seen, began = lease.current(ctx.table), time.time()
+    if isinstance(message, ProvisionHint) and message.first_sent < seen.served_before:
+        return
+    writing = replace(ctx, deadline=ctx.deadline - _WRITE_MARGIN_SECONDS)
+    has_time = writing.seconds_left() > _WRITE_MARGIN_SECONDS
+    held = lease.acquire(ctx.table, seen, now=began, until=ctx.deadline) if has_time else None
+    if held is None:
+        _send_again(ctx, message)
+        return
+    try:
+        written = scale_up(writing) if isinstance(message, ProvisionHint) else commit(writing, message)
+    except Exception as error:
+        # A write whose reply was lost may yet land, so after one the lease is left to run out.
+        if not isinstance(error, Unreachable):
+            lease.release(ctx.table, held)
+        raise
+    served = isinstance(message, ProvisionHint) and written.complete
+    lease.release(ctx.table, held, served_before=began if served else 0)
+    if not written.complete:
+        wake_provision(ctx)
+    launch_new(ctx, written)
+
+
+def _send_again(ctx: Context, message: ProvisionHint | DisruptionProposal) -> None:
+    if message.hops < _MOST_HOPS:
+        again = message.model_copy(update={"hops": message.hops + 1})
+        queues.send(ctx.aws, ctx.settings.provisioning_queue_url, again, random.randint(1, 1 + message.hops // 5))

@@ -1,0 +1,68 @@
+"""Reading the cluster. Pools and claims of other providers, such as EKS Auto Mode, are left out."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from joiner.api import labels
+from joiner.api.node import Node
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.api.pod import Pod
+from joiner.api.workloads import DaemonSet, PodDisruptionBudget
+from joiner.cluster.snapshot import Snapshot, Supply
+from joiner.controllers.context import Context
+from joiner.kube.client import Kube
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+def is_ours(obj: NodeClaim | NodePool) -> bool:
+    reference = obj.spec.node_class_ref if isinstance(obj, NodeClaim) else obj.spec.template.spec.node_class_ref
+    return (reference.group, reference.kind) == (EC2NodeClass.API_VERSION.partition("/")[0], EC2NodeClass.KIND)
+
+
+def claims(ctx: Context, selector: str = "") -> list[NodeClaim]:
+    return [claim for claim in ctx.kube.list(NodeClaim, labels=selector) if is_ours(claim)]
+
+
+def claim_of_instance(ctx: Context, instance_id: str) -> NodeClaim | None:
+    return next(iter(claims(ctx, f"{labels.INSTANCE_ID}={instance_id}")), None)
+
+
+def node_of(ctx: Context, claim: NodeClaim) -> Node | None:
+    """Matched by instance id: a new instance can inherit a dead one's address, and so its node name."""
+    if claim.instance_id is None:
+        return None
+    if claim.status.node_name:
+        named = ctx.kube.get(Node, claim.status.node_name)
+        return named if named and named.instance_id == claim.instance_id else None
+    # The label goes on last, so every node that a claim has yet to name is in this short list.
+    joining = ctx.kube.list(Node, labels=f"!{labels.INITIALIZED}")
+    return next((node for node in joining if node.instance_id == claim.instance_id), None)
+
+
+def unbound_pods(ctx: Context) -> list[Pod]:
+    return ctx.kube.list(Pod, fields=f"spec.nodeName=,{_UNFINISHED}")
+
+
+def pods_on(ctx: Context, node: Node) -> list[Pod]:
+    return ctx.kube.list(Pod, fields=f"spec.nodeName={node.name}")
+
+
+def snapshot(ctx: Context, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
+    return read_snapshot(ctx.kube, ctx.now(), supply, known_claims)
+
+
+def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
+    """The claims were read first, so a node can only be further along than its claim says."""
+    return Snapshot(
+        now=now,
+        supply=supply,
+        claims=known_claims,
+        nodes=kube.list(Node),
+        # One list is one moment, so no pod shows as both pending and bound, or as neither.
+        pods=kube.list(Pod, fields=_UNFINISHED),
+        daemon_sets=kube.list(DaemonSet),
+        disruption_budgets=kube.list(PodDisruptionBudget),
+    )

@@ -1,0 +1,118 @@
+"""Reads the pools and classes, keeps their status true, and says what can be launched."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from joiner.api.base import Condition, Conditioned, Json, KubeObject, condition, merge_conditions
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.api.quantity import format_resources
+from joiner.cluster.demand import usage
+from joiner.cluster.snapshot import Supply, is_leaving
+from joiner.controllers import nodeclass
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.instance_types import instance_types_for
+from joiner.controllers.reads import is_ours
+from joiner.kube.client import OnUnreadable, causes
+from joiner.kube.errors import Conflict, NotFound
+
+Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]
+
+
+def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, with_types: bool = True) -> Supply:
+    found = ctx.kube.list(EC2NodeClass, on_unreadable=_reporter(ctx, EC2NodeClass))
+    classes = {each.name: _resolved(ctx, each, resolve) for each in found}
+    listed = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))
+    pools = {pool.name: _with_conditions(ctx, pool, classes) for pool in listed if is_ours(pool)}
+    idle = {name: why for name, pool in pools.items() if (why := _why_idle(pool, classes))}
+    supply = Supply(pools, classes, {}, idle)
+    return with_instance_types(ctx, supply) if with_types else supply
+
+
+def with_instance_types(ctx: Context, supply: Supply) -> Supply:
+    wanted = {pool.node_class_name for pool in supply.pools.values()}
+    ready = (each for each in supply.classes.values() if each.name in wanted and each.ready)
+    types = {each.name: instance_types_for(ctx, each) for each in ready}
+    return Supply(supply.pools, supply.classes, types, supply.idle)
+
+
+def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> None:
+    for pool in supply.pools.values():
+        used = usage([claim for claim in claims if claim.pool_name == pool.name and not is_leaving(claim)], supply)
+        if used != pool.status.resources:
+            dropped = dict.fromkeys(pool.status.resources)
+            with suppress(NotFound):
+                status = {"nodes": used["nodes"], "resources": dropped | format_resources(used)}
+                ctx.kube.patch_status(pool, status, locked=False)
+
+
+def _resolved(ctx: Context, node_class: EC2NodeClass, resolve: Resolver) -> EC2NodeClass:
+    try:
+        return resolve(ctx, node_class)
+    except Exception:
+        # One class must not stop the others. Its stored status says whether it may still launch.
+        ctx.log.exception("Could not resolve a node class", object=node_class.name)
+        return node_class
+
+
+def _class_problem(pool: NodePool, classes: dict[str, EC2NodeClass]) -> tuple[str, str] | None:
+    name = pool.node_class_name
+    if name not in classes:
+        return "NodeClassNotFound", f"EC2NodeClass {name} does not exist or cannot be read"
+    if classes[name].deleting:
+        return "NodeClassTerminating", f"EC2NodeClass {name} is being deleted"
+    if not classes[name].ready:
+        ready = classes[name].status.condition("Ready")
+        detail = f": {ready.message}" if ready and ready.message else ""
+        return "NodeClassNotReady", f"EC2NodeClass {name} is not ready{detail}"
+    return None
+
+
+def _unsupported(pool: NodePool) -> str | None:
+    if pool.spec.replicas is not None:
+        return "spec.replicas is not supported: Joiner launches no nodes for this pool and retires none voluntarily"
+    return None
+
+
+def _why_idle(pool: NodePool, classes: dict[str, EC2NodeClass]) -> str | None:
+    if pool.deleting:
+        return "it is being deleted"
+    problem = _class_problem(pool, classes)
+    return _unsupported(pool) or (problem[1] if problem else None)
+
+
+def _with_conditions(ctx: Context, pool: NodePool, classes: dict[str, EC2NodeClass]) -> NodePool:
+    unsupported, problem = _unsupported(pool), _class_problem(pool, classes)
+    failure = ("Unsupported", unsupported) if unsupported else problem
+    changes = [
+        condition("ValidationSucceeded", not unsupported, "Unsupported" if unsupported else "", unsupported or ""),
+        condition("NodeClassReady", not problem, *(problem or ())),
+        condition("Ready", not failure, *(failure or ())),
+    ]
+    _write_conditions(ctx, pool, pool.status, changes)
+    return pool
+
+
+def _write_conditions(ctx: Context, obj: KubeObject, status: Conditioned, changes: list[Condition]) -> None:
+    merged = merge_conditions(status.conditions, changes, ctx.now(), obj.metadata.generation)
+    if merged != status.conditions:
+        # Whoever changed the object has also caused another look at it.
+        with suppress(Conflict, NotFound):
+            ctx.kube.patch_status(obj, {"conditions": [each.wire() for each in merged]})
+
+
+def _reporter(ctx: Context, of: type[KubeObject]) -> OnUnreadable:
+    def report(raw: Json, error: ValidationError) -> None:
+        class Envelope(KubeObject):
+            API_VERSION, KIND, PLURAL = of.API_VERSION, of.KIND, of.PLURAL
+
+        obj, message = Envelope.model_validate(raw), causes(error)
+        changes = [condition(type_, False, "Invalid", message) for type_ in ("ValidationSucceeded", "Ready")]
+        _write_conditions(ctx, obj, Conditioned.model_validate(raw.get("status", {})), changes)
+        tell(ctx, obj, "Invalid", f"Joiner cannot use this {of.KIND}: {message}", warning=True)
+
+    return report

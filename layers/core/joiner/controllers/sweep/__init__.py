@@ -1,0 +1,1 @@
+"""What runs every minute: one module for each duty."""

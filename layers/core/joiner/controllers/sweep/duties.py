@@ -1,0 +1,51 @@
+"""The sweep: first wakes any work whose event was lost, then gives each duty a time budget of its own."""
+
+from collections.abc import Callable
+
+from joiner.cluster.snapshot import Snapshot
+from joiner.controllers import nodeclass, reads
+from joiner.controllers.context import Context
+from joiner.controllers.hints import wake_lifecycle, wake_provision
+from joiner.controllers.lifecycle.steps import is_unfinished
+from joiner.controllers.supply import publish_usage, read_supply
+from joiner.controllers.sweep.pod_events import note_pod_events
+from joiner.controllers.sweep.propose import propose_disruptions
+
+
+class SweepIncomplete(Exception):
+    """Some duties failed; the rest were done."""
+
+
+def _wake_deleted_nodes(ctx: Context, snapshot: Snapshot) -> None:
+    wake_lifecycle(ctx, [each.name for each in snapshot.members.values() if each.deleting and not each.claim.deleting])
+
+
+def _count_usage(ctx: Context, snapshot: Snapshot) -> None:
+    publish_usage(ctx, snapshot.supply, snapshot.claims)
+
+
+# Each with its budget, in seconds.
+_DUTIES: tuple[tuple[Callable[[Context, Snapshot], None], float], ...] = (
+    (_wake_deleted_nodes, 10),
+    (_count_usage, 10),
+    (note_pod_events, 30),
+    (propose_disruptions, 60),
+)
+
+
+def sweep(ctx: Context) -> None:
+    wake_provision(ctx)
+    claims = reads.claims(ctx)
+    wake_lifecycle(ctx, [claim.name for claim in claims if is_unfinished(claim)])
+
+    snapshot = reads.snapshot(ctx, read_supply(ctx, nodeclass.resolve), claims)
+    failed = []
+    for duty, seconds in _DUTIES:
+        try:
+            duty(ctx.within(seconds), snapshot)
+        except Exception:
+            ctx.log.exception("A duty of the sweep failed", duty=duty.__name__)
+            failed.append(duty.__name__)
+    if failed:
+        raise SweepIncomplete(", ".join(failed))
+    ctx.metric("Sweeps", 1)

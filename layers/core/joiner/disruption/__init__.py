@@ -1,0 +1,1 @@
+"""Which nodes to retire, and how fast. Pure."""
