@@ -11,12 +11,13 @@ from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
 from typing import Self
 
-from joiner_sandbox import toolchain
+from joiner_sandbox import KUBERNETES_VERSION, toolchain
 from joiner_sandbox.certificates import write_keys
 from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.processes import Process, ProcessGroup, free_ports, kill, tail
 
 SERVICE_CIDR = "10.100.0.0/16"
+DNS_ADDRESS = "10.100.0.10"
 START_SECONDS = 180
 
 
@@ -26,7 +27,7 @@ class ControlPlane:
     def __init__(
         self,
         directory: Path,
-        kubernetes_version: str = toolchain.KUBERNETES_VERSION,
+        kubernetes_version: str = KUBERNETES_VERSION,
         token_webhook: str | None = None,
     ) -> None:
         self.directory = directory.resolve()
@@ -109,6 +110,11 @@ class ControlPlane:
         if reply.returncode:
             raise SandboxError(f"kubectl {' '.join(map(str, args))}: {reply.stderr.strip()}")
         return reply.stdout
+
+    def add_dns_service(self) -> None:
+        """Every EKS cluster has this Service, whose address goes into user data."""
+        flags = ["--namespace=kube-system", "--tcp=53", f"--clusterip={DNS_ADDRESS}"]
+        self.kubectl("create", "service", "clusterip", "kube-dns", *flags)
 
     def _start_etcd(self) -> None:
         client, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"

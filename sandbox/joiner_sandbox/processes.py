@@ -1,8 +1,10 @@
 """Child processes that cannot outlive their parent, however it ends."""
 
 import random
+import signal
 import socket
 import subprocess
+import sys
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,7 +28,10 @@ class ProcessGroup:
         self._members: list[Process] = []
         self._lock = threading.Lock()
 
-    def spawn(self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str]) -> Process:
+    def spawn(
+        self, command: Sequence[str | Path], *, log: Path, env: Mapping[str, str], keep: Sequence[int] = ()
+    ) -> Process:
+        """`keep` lists the file descriptors that the child inherits."""
         with self._lock, log.open("ab") as output:
             if self._leader.poll() is not None:
                 raise SandboxError("The sandbox has stopped.")
@@ -36,6 +41,7 @@ class ProcessGroup:
                 stdout=output,
                 stderr=output,
                 env=env,
+                pass_fds=keep,
                 cwd=log.parent,
                 process_group=self._leader.pid,
             )
@@ -48,6 +54,12 @@ class ProcessGroup:
                 self._leader.communicate()
             for member in self._members:
                 kill(member)
+
+
+def exit_on_signals() -> None:
+    """Lets `finally` blocks run when this process is told to end."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, frame: sys.exit(128 + received))
 
 
 def kill(process: Process) -> None:

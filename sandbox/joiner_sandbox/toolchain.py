@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from joiner_sandbox import KUBERNETES_VERSION
 from joiner_sandbox.errors import SandboxError
 
-KUBERNETES_VERSION = "1.34"
 OLDEST_NODE = 20
 
 
@@ -37,8 +37,14 @@ def node() -> Path:
     return _programs("node-22", "Node.js 22", ["nodejs=22"]) / "node"
 
 
+def fetch(kubernetes_version: str = KUBERNETES_VERSION) -> None:
+    """Everything that a whole sandbox needs."""
+    kubernetes(kubernetes_version)
+    node()
+
+
 @contextmanager
-def cache_lock(name: str) -> Iterator[None]:
+def _cache_lock(name: str) -> Iterator[None]:
     """Lets one process at a time fill an entry of the cache."""
     path = cache_dir() / f"{name}.lock"
     try:
@@ -65,7 +71,7 @@ def _programs(name: str, title: str, packages: list[str]) -> Path:
     # A conda prefix cannot be moved into place, so a marker written last says that it is whole.
     complete = prefix / ".complete"
     if not complete.exists():
-        with cache_lock(name):
+        with _cache_lock(name):
             if not complete.exists():
                 print(f"Fetching {title} from conda-forge into {prefix}. This happens once.", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)

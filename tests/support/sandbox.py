@@ -4,9 +4,54 @@ import pytest
 
 from joiner_sandbox.control_plane import ControlPlane
 
+SHORT_WAITS = {
+    "consistency_seconds": 3,
+    "discovery_cache_seconds": 1,
+    "disruption_delay_seconds": 1,
+    "min_drain_seconds": 0,
+    "nomination_seconds": 3,
+    "settle_seconds": 3,
+}
+SWEEP_SECONDS = 2
+BOOT_SECONDS = 0.3
+
 
 @pytest.fixture(scope="module")
 def control_plane(tmp_path_factory):
     """A bare control plane, with no CRDs and no nodes, shared by the tests of one file."""
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as plane:
         yield plane
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox(tmp_path_factory):
+    # Imported here, so that a run without whole-system tests does not wait for moto.
+    from joiner_sandbox.sandbox import Sandbox
+
+    directory = tmp_path_factory.mktemp("sandbox")
+    with Sandbox(directory, tuning=SHORT_WAITS, sweep_seconds=SWEEP_SECONDS, boot_seconds=BOOT_SECONDS) as sandbox:
+        sandbox.freeze()
+        yield sandbox
+
+
+@pytest.fixture
+def sandbox(shared_sandbox):
+    """Joiner, installed and running on a cluster with no pools, pods or nodes."""
+    shared_sandbox.reset()
+    yield shared_sandbox
+    shared_sandbox.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"sandbox", "control_plane"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and (running := getattr(item, "funcargs", {}).get("sandbox")):
+        report.sections.append(("sandbox", running.report()))
+    return report

@@ -1,0 +1,89 @@
+"""Returns a cluster to how it was, which is much quicker than starting another."""
+
+import time
+from collections import defaultdict
+
+from joiner.api.base import Json
+from joiner_sandbox.api_client import ApiClient
+from joiner_sandbox.errors import SandboxError
+
+# Owners come before what they own, or it would be made again.
+_KINDS = {
+    "/apis/apps/v1": ["deployments", "statefulsets", "daemonsets", "replicasets"],
+    "/apis/batch/v1": ["cronjobs", "jobs"],
+    "/apis/policy/v1": ["poddisruptionbudgets"],
+    "/apis/karpenter.sh/v1": ["nodeclaims", "nodepools"],
+    "/apis/karpenter.k8s.aws/v1": ["ec2nodeclasses"],
+    "/apis/storage.k8s.io/v1": ["volumeattachments", "csinodes", "csidrivers", "storageclasses"],
+    "/apis/scheduling.k8s.io/v1": ["priorityclasses"],
+    "/apis/node.k8s.io/v1": ["runtimeclasses"],
+    "/api/v1": [
+        "nodes",
+        "pods",
+        "persistentvolumeclaims",
+        "persistentvolumes",
+        "services",
+        "limitranges",
+        "resourcequotas",
+        "namespaces",
+    ],
+}
+_NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+
+
+class Baseline:
+    """Notes what exists when it is made. It undoes additions, not changes."""
+
+    def __init__(self, api: ApiClient) -> None:
+        self._api = api
+        self._kept = {
+            item["metadata"]["uid"]
+            for root, plurals in _KINDS.items()
+            for plural in plurals
+            for item in api.items(f"{root}/{plural}")
+        }
+
+    def restore(self) -> None:
+        deadline = time.monotonic() + 120
+        while left := [plural for root, plurals in _KINDS.items() for plural in plurals if self._remove(root, plural)]:
+            if time.monotonic() > deadline:
+                raise SandboxError(f"Could not clear the cluster of {', '.join(left)}.")
+        for namespace in {event["metadata"]["namespace"] for event in self._api.items("/api/v1/events")}:
+            self._api.request("DELETE", f"/api/v1/namespaces/{namespace}/events")
+
+    def _remove(self, root: str, plural: str) -> bool:
+        """Whether there was anything to remove."""
+        by_collection: dict[str, list[Json]] = defaultdict(list)
+        for item in self._api.items(f"{root}/{plural}"):
+            namespace = item["metadata"].get("namespace")
+            by_collection[f"{root}/namespaces/{namespace}/{plural}" if namespace else f"{root}/{plural}"].append(item)
+        found = False
+        for collection, items in by_collection.items():
+            added = [item["metadata"] for item in items if not self._keeps(item)]
+            found = found or bool(added)
+            for meta in added:
+                if meta.get("finalizers"):
+                    released = {"metadata": {"finalizers": None}}
+                    self._api.if_found(
+                        "PATCH", f"{collection}/{meta['name']}", released, content_type="merge-patch+json"
+                    )
+            if len(added) == len(items):
+                self._api.request("DELETE", collection, _NOW)
+                continue
+            for meta in added:
+                self._api.if_found("DELETE", f"{collection}/{meta['name']}", _NOW)
+                if plural == "namespaces":
+                    # Its controller would take five seconds to find it empty.
+                    self._api.if_found(
+                        "PUT", f"{collection}/{meta['name']}/finalize", {"metadata": {"name": meta["name"]}}
+                    )
+        return found
+
+    def _keeps(self, item: Json) -> bool:
+        meta = item["metadata"]
+        if item.get("spec", {}).get("nodeName"):
+            return False
+        # What a kept object owns, such as the shim's pod, would only be made again.
+        if any(owner["uid"] in self._kept for owner in meta.get("ownerReferences", [])):
+            self._kept.add(meta["uid"])
+        return meta["uid"] in self._kept

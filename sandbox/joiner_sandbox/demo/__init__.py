@@ -1,0 +1,1 @@
+"""The demo: a workload scaling up and down in a sandbox."""

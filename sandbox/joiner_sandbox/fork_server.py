@@ -1,0 +1,88 @@
+"""The process behind `Forks`. It imports libraries but no handler, so a fork starts with no client and no cache."""
+
+import gc
+import importlib
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+import joiner
+
+# Not awslambdaric, which reads the Runtime API's address as it is imported.
+_LIBRARIES = (
+    "aws_lambda_powertools",
+    "aws_lambda_powertools.utilities.batch",
+    "aws_lambda_powertools.utilities.data_classes",
+    "boto3",
+)
+
+
+def main(descriptor: int) -> None:
+    _preload()
+    connection = Connection(descriptor)
+    # Forks go by number, since the id of a process that has been waited for may come to mean another.
+    pids: list[int] = []
+    statuses: dict[int, int] = {}
+    while True:
+        try:
+            verb, *arguments = connection.recv()
+        except EOFError:
+            return
+        if verb == "start":
+            if not (pid := os.fork()):
+                connection.close()
+                _become(*arguments)
+            pids.append(pid)
+            connection.send(len(pids) - 1)
+            continue
+        (number,) = arguments
+        if number not in statuses:
+            if verb == "kill":
+                os.kill(pids[number], signal.SIGKILL)
+            ended, status = os.waitpid(pids[number], 0 if verb == "kill" else os.WNOHANG)
+            if ended:
+                statuses[number] = os.waitstatus_to_exitcode(status)
+        connection.send(statuses.get(number))
+
+
+def _preload() -> None:
+    gc.disable()
+    for name in (*_LIBRARIES, *(module.name for module in pkgutil.walk_packages(joiner.__path__, "joiner."))):
+        try:
+            importlib.import_module(name)
+        except Exception:
+            # A function that needs the module then fails as it would on Lambda.
+            traceback.print_exc()
+    # Or each fork's collector would copy every page.
+    gc.freeze()
+    gc.enable()
+
+
+def _become(arguments: list[str], log: str, env: dict[str, str]) -> NoReturn:
+    status = 1
+    try:
+        output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.environ.clear()
+        os.environ.update(env)
+        if arguments[0] == "-m":
+            sys.argv = arguments[1:]
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv = arguments
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

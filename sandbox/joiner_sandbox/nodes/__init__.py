@@ -1,0 +1,1 @@
+"""Simulated nodes. They share no code with the catalogue or the launch path, so that they can disagree."""

@@ -1,0 +1,71 @@
+"""What an image's bootstrap program makes of its user data, whatever the family."""
+
+import re
+from dataclasses import dataclass, field
+
+from joiner.api.base import Json
+
+_NAME = r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?"
+_RESTRICTED_DOMAINS = (".kubernetes.io", ".k8s.io")
+_KUBELET_DOMAINS = (".kubelet.kubernetes.io", ".node.kubernetes.io")
+_KUBELET_LABELS = {
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+}
+
+
+class BootFailure(Exception):
+    """The instance runs, but its kubelet never registers."""
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Reservations and thresholds hold only what the user data sets; the image's defaults fill in the rest."""
+
+    cluster_name: str
+    endpoint: str
+    certificate_authority: str
+    labels: dict[str, str] = field(default_factory=dict)
+    taints: list[Json] = field(default_factory=list)
+    max_pods: int | None = None
+    pods_per_core: int = 0
+    kube_reserved: dict[str, str] = field(default_factory=dict)
+    system_reserved: dict[str, str] = field(default_factory=dict)
+    eviction_hard: dict[str, str] = field(default_factory=dict)
+    root_device: str = "/dev/xvda"
+    uses_instance_store: bool = False
+
+
+def parse_label_flag(text: str) -> dict[str, str]:
+    """The value of `--node-labels`, refused where a kubelet would refuse to start."""
+    labels = {}
+    for pair in filter(None, text.split(",")):
+        key, equals, value = pair.partition("=")
+        domain, _, name = key.rpartition("/")
+        if not equals or not re.fullmatch(_NAME, name) or not re.fullmatch(f"({_NAME})?", value):
+            raise BootFailure(f"--node-labels: {pair!r} is not a label")
+        restricted = f".{domain}".endswith(_RESTRICTED_DOMAINS)
+        if restricted and key not in _KUBELET_LABELS and not f".{domain}".endswith(_KUBELET_DOMAINS):
+            raise BootFailure(f"--node-labels: a kubelet may not set {key}")
+        labels[key] = value
+    return labels
+
+
+def parse_taint_flag(text: str) -> list[Json]:
+    """The value of `--register-with-taints`."""
+    taints = []
+    for written in filter(None, text.split(",")):
+        pair, _, effect = written.rpartition(":")
+        key, _, value = pair.partition("=")
+        if not key:
+            raise BootFailure(f"--register-with-taints: {written!r} is not a taint")
+        taints.append({"key": key, "value": value, "effect": effect})
+    return taints

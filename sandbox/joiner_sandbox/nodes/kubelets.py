@@ -1,0 +1,248 @@
+"""A kubelet for each instance, and the cloud controller that removes its node. A few threads serve them all."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from joiner.api.base import Json
+from joiner_sandbox.api_client import ApiClient, ApiError
+from joiner_sandbox.aws import SimInstance
+from joiner_sandbox.errors import SandboxError
+from joiner_sandbox.nodes import manifests
+from joiner_sandbox.nodes.bootstrap import BootFailure
+from joiner_sandbox.nodes.capacity import devices
+from joiner_sandbox.nodes.families import read_user_data
+from joiner_sandbox.nodes.pods import BoundPod, Pods
+
+log = logging.getLogger(__name__)
+
+# The controller manager gives up on a node after 50 s.
+HEARTBEAT_SECONDS = 15
+RETRY_SECONDS = 0.5
+# Bounded, so that a flood of pods cannot hold up the heartbeats.
+PODS_PER_ROUND = 200
+_ALIVE = ("pending", "running")
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What user data must name for its node to join."""
+
+    name: str
+    endpoint: str
+    certificate_authority: str
+    version: str
+
+
+@dataclass
+class _Machine:
+    instance: SimInstance
+    due: float
+    node_uid: str = ""
+    silent: bool = False
+    devices: dict[str, str] = field(default_factory=dict)
+    devices_at: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return self.instance.private_dns_name
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/nodes/{self.name}"
+
+
+class Kubelets:
+    """Set `boot_seconds` and `device_seconds` before a launch, and `joins` to keep some instances from joining."""
+
+    boot_seconds: float
+    device_seconds: float
+    joins: Callable[[SimInstance], bool]
+    # Why an instance did not join, by its id.
+    failures: dict[str, str]
+
+    def __init__(self, api: ApiClient, cluster: Cluster, boot_seconds: float = 2) -> None:
+        self._api = api
+        self._cluster = cluster
+        self._default_boot_seconds = boot_seconds
+        self._wake = threading.Event()
+        self._stopped = threading.Event()
+        self._pods = Pods(api, self._wake)
+        self._round = threading.Lock()
+        self._news: list[tuple[float, SimInstance]] = []
+        self._machines: dict[str, _Machine] = {}
+        self._registered: dict[str, _Machine] = {}
+        self._removed: set[str] = set()
+        self.reset()
+
+    def start(self) -> None:
+        threading.Thread(target=self._pods.follow, args=[self._stopped], name="pods", daemon=True).start()
+        threading.Thread(target=self._run, name="kubelets", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._round:
+            self._stopped.set()
+
+    def reset(self) -> None:
+        """Forgets every instance, leaving its node as it is, and restores the settings."""
+        with self._round:
+            for collection in (self._news, self._machines, self._registered, self._removed):
+                collection.clear()
+            self.boot_seconds = self._default_boot_seconds
+            self.device_seconds = 1
+            self.joins = lambda instance: True
+            self.failures = {}
+
+    def instance_changed(self, instance: SimInstance) -> None:
+        self._news.append((time.monotonic() + self.boot_seconds, instance))
+        self._wake.set()
+
+    def never_join(self) -> None:
+        self.joins = lambda instance: False
+
+    def set_condition(self, node: str, kind: str = "Ready", status: str = "False") -> None:
+        """`Ready=Unknown` is a kubelet that has died: it starts and finishes no pod until it is Ready again."""
+        with self._round:
+            machine = self._registered.get(node)
+            if machine is None:
+                raise SandboxError(f"No simulated kubelet runs node {node}.")
+            self._patch_status(machine, {"conditions": [manifests.condition(kind, status, "Simulated")]})
+            if kind == "Ready":
+                machine.silent, machine.due = status == "Unknown", 0
+                self._pods.revisit(node)
+
+    def _run(self) -> None:
+        with ThreadPoolExecutor(4, "kubelet") as pool:
+            while True:
+                self._wake.wait(0.1)
+                self._wake.clear()
+                with self._round:
+                    if self._stopped.is_set():
+                        return
+                    self._read_news()
+                    now = time.monotonic()
+                    list(pool.map(self._step, [machine for machine in self._machines.values() if machine.due <= now]))
+                    pods = self._pods.take_due(PODS_PER_ROUND)
+                    healthy = all(list(pool.map(self._sync_pod, pods)))
+                if not healthy:
+                    self._stopped.wait(RETRY_SECONDS)
+                elif len(pods) == PODS_PER_ROUND:
+                    self._wake.set()
+
+    def _read_news(self) -> None:
+        while self._news:
+            booted_at, instance = self._news.pop(0)
+            if machine := self._machines.get(instance.id):
+                machine.instance = instance
+                if instance.state not in _ALIVE:
+                    machine.due = 0
+            elif instance.state in _ALIVE:
+                self._machines[instance.id] = _Machine(instance, booted_at)
+
+    def _step(self, machine: _Machine) -> None:
+        machine.due = math.inf
+        try:
+            if machine.instance.state not in _ALIVE:
+                self._shut_down(machine)
+            elif not machine.node_uid:
+                self._register(machine)
+            elif not machine.silent:
+                self._heartbeat(machine)
+        except ApiError as error:
+            log.warning("node %s: %s", machine.name, error)
+            machine.due = time.monotonic() + RETRY_SECONDS
+        except Exception as error:
+            # User data is arbitrary input, and one instance's must not stop the other kubelets.
+            self.failures[machine.instance.id] = str(error)
+            unexpected = not isinstance(error, BootFailure)
+            log.warning("%s will not join: %s", machine.instance.id, error, exc_info=unexpected)
+
+    def _register(self, machine: _Machine) -> None:
+        instance = machine.instance
+        manifest = self._boot(instance)
+        try:
+            node = self._api.request("POST", "/api/v1/nodes", manifest)
+        except ApiError as error:
+            if error.status in (400, 422):
+                raise BootFailure(f"the API server refused the node: {error}") from error
+            if error.status != 409:
+                raise
+            node = self._api.request("GET", machine.path)
+            if node["spec"].get("providerID") != manifests.provider_id(instance):
+                raise
+        machine.node_uid = node["metadata"]["uid"]
+        machine.devices = devices(instance.info, instance.launch_data)
+        if machine.devices:
+            machine.devices_at = time.monotonic() + self.device_seconds
+        self._registered[machine.name] = machine
+        self._removed.discard(machine.name)
+        self._pods.revisit(machine.name)
+        log.info("%s joined as %s", instance.id, machine.name)
+        self._heartbeat(machine)
+
+    def _boot(self, instance: SimInstance) -> Json:
+        if not self.joins(instance):
+            raise BootFailure("it was told not to")
+        if not instance.launch_data.get("IamInstanceProfile"):
+            raise BootFailure("it has no instance profile to sign in with")
+        boot, cluster = read_user_data(instance.user_data), self._cluster
+        if (boot.cluster_name, boot.endpoint) != (cluster.name, cluster.endpoint):
+            raise BootFailure(f"its user data names another cluster: {boot.cluster_name} at {boot.endpoint}")
+        if boot.certificate_authority != cluster.certificate_authority:
+            raise BootFailure("its user data trusts another certificate authority")
+        return manifests.node(instance, boot, cluster.version)
+
+    def _heartbeat(self, machine: _Machine) -> None:
+        if machine.devices_at <= time.monotonic():
+            self._patch_status(machine, {"capacity": machine.devices, "allocatable": machine.devices})
+            machine.devices_at = math.inf
+        path = f"{_LEASES}/{machine.name}?fieldManager=kubelet&force=true"
+        lease = manifests.lease(machine.name, machine.node_uid)
+        self._api.request("PATCH", path, lease, content_type="apply-patch+yaml")
+        machine.due = min(time.monotonic() + HEARTBEAT_SECONDS, machine.devices_at)
+
+    def _shut_down(self, machine: _Machine) -> None:
+        if machine.node_uid and not machine.silent:
+            self._patch_status(machine, {"conditions": [manifests.condition("Ready", "Unknown", "NodeStatusUnknown")]})
+            machine.silent = True
+        # The cloud controller keeps the node of an instance that is only stopped.
+        if machine.instance.state != "terminated":
+            return
+        node = self._api.if_found("GET", machine.path) if machine.node_uid else None
+        if node and node["metadata"]["uid"] == machine.node_uid:
+            if "deletionTimestamp" not in node["metadata"]:
+                self._api.if_found("DELETE", machine.path, {"preconditions": {"uid": machine.node_uid}})
+            # A finalizer may hold the node. Look again, since its pods are collected only once it has gone.
+            machine.due = time.monotonic() + RETRY_SECONDS
+            for pod in self._pods.on(machine.name):
+                if not pod.waiting:
+                    self._pods.finish(pod)
+            return
+        del self._machines[machine.instance.id]
+        if self._registered.get(machine.name) is machine:
+            del self._registered[machine.name]
+            self._removed.add(machine.name)
+            self._pods.revisit(machine.name)
+
+    def _sync_pod(self, pod: BoundPod) -> bool:
+        machine = self._registered.get(pod.node)
+        running = machine is not None and not machine.silent
+        try:
+            if pod.node in self._removed or (running and pod.deleting):
+                self._pods.finish(pod)
+            elif running and pod.waiting:
+                self._pods.start(pod)
+        except ApiError as error:
+            log.warning("pod %s: %s", pod.path, error)
+            self._pods.revisit(pod.node)
+            return False
+        return True
+
+    def _patch_status(self, machine: _Machine, status: Json) -> None:
+        path = f"{machine.path}/status"
+        self._api.if_found("PATCH", path, {"status": status}, content_type="strategic-merge-patch+json")

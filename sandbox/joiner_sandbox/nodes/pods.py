@@ -1,0 +1,85 @@
+"""The pods bound to nodes, followed with one watch for all the kubelets."""
+
+import threading
+from dataclasses import dataclass
+from typing import Self
+
+from joiner.api.base import Json
+from joiner_sandbox.api_client import ApiClient, ApiError
+from joiner_sandbox.nodes import manifests
+
+
+@dataclass(frozen=True)
+class BoundPod:
+    uid: str
+    path: str
+    node: str
+    images: dict[str, str]
+    waiting: bool
+    deleting: bool
+
+    @classmethod
+    def of(cls, pod: Json) -> Self:
+        meta = pod["metadata"]
+        return cls(
+            uid=meta["uid"],
+            path=f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}",
+            node=pod["spec"]["nodeName"],
+            images={container["name"]: container["image"] for container in pod["spec"]["containers"]},
+            waiting=pod["status"].get("phase") == "Pending",
+            deleting="deletionTimestamp" in meta,
+        )
+
+
+class Pods:
+    def __init__(self, api: ApiClient, changed: threading.Event) -> None:
+        self._api = api
+        self._changed = changed
+        self._lock = threading.Lock()
+        self._by_node: dict[str, dict[str, BoundPod]] = {}
+        self._due: dict[str, BoundPod] = {}
+
+    def follow(self, stopped: threading.Event) -> None:
+        for kind, payload in self._api.follow("/api/v1/pods", "spec.nodeName!%3D", stopped):
+            with self._lock:
+                if kind == "LISTED":
+                    self._by_node.clear()
+                    self._due.clear()
+                for pod in map(BoundPod.of, payload if kind == "LISTED" else [payload]):
+                    self._record(pod, gone=kind == "DELETED")
+            self._changed.set()
+
+    def on(self, node: str) -> list[BoundPod]:
+        with self._lock:
+            return list(self._by_node.get(node, {}).values())
+
+    def revisit(self, node: str) -> None:
+        with self._lock:
+            self._due |= self._by_node.get(node, {})
+
+    def take_due(self, limit: int) -> list[BoundPod]:
+        with self._lock:
+            return [self._due.pop(uid) for uid in list(self._due)[:limit]]
+
+    def start(self, pod: BoundPod) -> None:
+        body = {"metadata": {"uid": pod.uid}, "status": manifests.running_pod(pod.images)}
+        self._write("PATCH", f"{pod.path}/status", body, "strategic-merge-patch+json")
+
+    def finish(self, pod: BoundPod) -> None:
+        self._write("DELETE", pod.path, {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}, "json")
+
+    def _record(self, pod: BoundPod, *, gone: bool) -> None:
+        neighbours = self._by_node.setdefault(pod.node, {})
+        if gone:
+            neighbours.pop(pod.uid, None)
+            self._due.pop(pod.uid, None)
+        else:
+            neighbours[pod.uid] = self._due[pod.uid] = pod
+
+    def _write(self, method: str, path: str, body: Json, content_type: str) -> None:
+        try:
+            self._api.if_found(method, path, body, content_type=content_type)
+        except ApiError as error:
+            # Another pod has taken the name, and the watch will bring it.
+            if error.status != 409 and "metadata.uid" not in str(error):
+                raise

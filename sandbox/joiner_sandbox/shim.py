@@ -1,0 +1,38 @@
+"""The installed shim as a local process. It stands for a pod on some other node, so it runs bound or not."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from joiner.api.installation import NAMESPACE, SHIM_NAME
+from joiner_sandbox.api_client import ApiClient
+from joiner_sandbox.control_plane import ControlPlane
+from joiner_sandbox.errors import SandboxError
+from joiner_sandbox.forks import Fork, Forks
+from joiner_sandbox.isolation import child_environment
+
+# No kubelet renews the token here.
+_TOKEN_SECONDS = 365 * 24 * 3600
+
+
+def spawn_shim(
+    plane: ControlPlane, api: ApiClient, forks: Forks, credentials: Mapping[str, str], *, mounts: Path, log: Path
+) -> Fork:
+    deployment = api.if_found("GET", f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{SHIM_NAME}")
+    if deployment is None:
+        raise SandboxError("The shim is not installed in this sandbox.")
+    pod = deployment["spec"]["template"]["spec"]
+    core = f"/api/v1/namespaces/{NAMESPACE}"
+    token_request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
+    token = api.request("POST", f"{core}/serviceaccounts/{pod['serviceAccountName']}/token", token_request)
+    files = api.request("GET", f"{core}/configmaps/{SHIM_NAME}")["data"]
+    mounts.mkdir(exist_ok=True, mode=0o700)
+    for name, text in (files | {"token": token["status"]["token"], "ca.crt": plane.ca_file.read_text()}).items():
+        (mounts / name).write_text(text)
+    variables = {
+        **{variable["name"]: variable["value"] for variable in pod["containers"][0].get("env", [])},
+        **credentials,
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": str(plane.port),
+        "JOINER_SERVICE_ACCOUNT_DIR": str(mounts),
+    }
+    return forks.python([str(mounts / "shim.py")], log=log, env=child_environment(variables))

@@ -1,0 +1,74 @@
+"""The template that the sandbox runs. The CDK takes seconds, so the result is cached by what went into it."""
+
+import hashlib
+import json
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from joiner.api.base import Json
+from joiner_sandbox import toolchain
+from joiner_sandbox.errors import SandboxError
+from joiner_sandbox.isolation import child_environment
+from joiner_sandbox.processes import Process, ProcessGroup, tail
+from joiner_stacks import bundling
+from joiner_stacks.settings import JoinerSettings, explain
+
+CLUSTER_NAME = "demo"
+_KEPT_SECONDS = 7 * 24 * 3600
+
+
+def stack_settings(*, shim: bool = True, tuning: Mapping[str, Any] | None = None) -> JoinerSettings:
+    try:
+        return JoinerSettings(cluster_name=CLUSTER_NAME, shim=shim, tuning=dict(tuning or {}))
+    except ValidationError as error:
+        raise SandboxError(explain(error, "settings")) from error
+
+
+class Synthesis:
+    """Starts the CDK, if the cache has no answer, and lets the caller do other work until `template()`."""
+
+    def __init__(self, settings: JoinerSettings, group: ProcessGroup, scratch: Path, log: Path) -> None:
+        sources = bundling.source_digest((*bundling.CORE, *bundling.HANDLERS, "joiner_stacks"))
+        inputs = json.dumps([sources, version("aws-cdk-lib"), settings.model_dump()], sort_keys=True)
+        self._cached = toolchain.cache_dir() / "templates" / f"{hashlib.sha256(inputs.encode()).hexdigest()}.json"
+        self._scratch, self._log = scratch, log
+        self._process: Process | None = None
+        try:
+            self._text = self._cached.read_text()
+        except FileNotFoundError:
+            scratch.mkdir(exist_ok=True)
+            module = ["-m", "joiner_stacks.synth", scratch / "template.json", "--settings", settings.model_dump_json()]
+            env = child_environment({"JSII_NODE": str(toolchain.node()), "TMPDIR": str(scratch)})
+            self._process = group.spawn([sys.executable, *map(str, module)], log=log, env=env)
+
+    def template(self) -> Json:
+        if self._process:
+            if self._process.wait():
+                raise SandboxError(f"The stack did not synthesize:\n{tail(self._log)}")
+            self._text = (self._scratch / "template.json").read_text()
+            self._process = None
+            shutil.rmtree(self._scratch, ignore_errors=True)
+            self._store()
+        template: Json = json.loads(self._text)
+        return template
+
+    def _store(self) -> None:
+        # The cache only saves time, so failing to write it is no error.
+        with suppress(OSError):
+            folder = self._cached.parent
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+                draft.write(self._text)
+            Path(draft.name).replace(self._cached)
+            for entry in folder.iterdir():
+                if entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    entry.unlink()

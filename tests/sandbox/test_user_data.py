@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from joiner_sandbox.nodes.bootstrap import BootFailure
+from joiner_sandbox.nodes.capacity import resources
+from joiner_sandbox.nodes.families import read_user_data
+
+CLUSTER = {
+    "name": "demo",
+    "apiServerEndpoint": "https://127.0.0.1",
+    "certificateAuthority": "Y2E=",
+    "cidr": "10.0.0.0/16",
+}
+M5_LARGE = {
+    "VCpuInfo": {"DefaultVCpus": 2},
+    "MemoryInfo": {"SizeInMiB": 8192},
+    "NetworkInfo": {"MaximumNetworkInterfaces": 3, "Ipv4AddressesPerInterface": 10},
+}
+
+
+def user_data(*kubelets, cluster=CLUSTER):
+    specs = [{"cluster": cluster}, *({"kubelet": kubelet} for kubelet in kubelets)]
+    configs = [json.dumps({"apiVersion": "node.eks.aws/v1alpha1", "kind": "NodeConfig", "spec": s}) for s in specs]
+    parts = "".join(f"--B\nContent-Type: application/node.eks.aws\n\n{config}\n" for config in configs)
+    return f'MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary="B"\n\n{parts}--B--\n'
+
+
+def test_a_later_part_overrides_settings_and_adds_labels():
+    boot = read_user_data(
+        user_data(
+            {"config": {"maxPods": 10, "podsPerCore": 3}, "flags": ["--node-labels=team=a"]},
+            {"config": {"maxPods": 20}, "flags": ['--node-labels="tier=web"']},
+        )
+    )
+    assert (boot.max_pods, boot.pods_per_core, boot.labels) == (20, 3, {"team": "a", "tier": "web"})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (user_data({"flags": ["--node-labels=node-role.kubernetes.io/web=true"]}), "may not set"),
+        (user_data({"flags": ["--node-labels=team=a b"]}), "not a label"),
+        (user_data(cluster={"name": "demo"}), "apiServerEndpoint"),
+        ("#!/bin/sh\ntrue\n", "cannot read"),
+    ],
+    ids=["restricted label", "malformed label", "no endpoint", "unknown family"],
+)
+def test_user_data_that_would_stop_a_kubelet_stops_the_boot(text, cause):
+    with pytest.raises(BootFailure, match=cause):
+        read_user_data(text)
+
+
+def test_without_settings_a_node_has_the_images_defaults():
+    _, allocatable = resources(M5_LARGE, {}, read_user_data(user_data()))
+    assert (allocatable["cpu"], allocatable["pods"]) == ("1930m", "29")
+
+
+def test_reservations_in_user_data_reduce_what_is_allocatable():
+    config = {"kubeReserved": {"cpu": "300m"}, "systemReserved": {"cpu": "200m"}, "podsPerCore": 4}
+    _, allocatable = resources(M5_LARGE, {}, read_user_data(user_data({"config": config})))
+    assert (allocatable["cpu"], allocatable["pods"]) == ("1500m", "8")
