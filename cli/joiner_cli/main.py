@@ -2,7 +2,11 @@
 
 import typer
 
+from joiner_cli import demo, sandbox
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.add_typer(sandbox.app, name="sandbox")
 
 
 @app.callback()

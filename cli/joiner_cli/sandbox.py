@@ -1,0 +1,85 @@
+"""`joiner sandbox`: a local cluster with Joiner installed, running in the background."""
+
+import platform
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joiner_sandbox import KUBERNETES_VERSION
+from joiner_sandbox.errors import SandboxError
+
+app = typer.Typer(
+    no_args_is_help=True, help="Run Joiner locally, on a real control plane with simulated AWS and nodes."
+)
+
+Directory = Annotated[Path, typer.Option("--dir", help="The directory for the sandbox's files and logs.")]
+
+
+def say(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+@contextmanager
+def sandbox_errors() -> Iterator[None]:
+    try:
+        if platform.system() != "Linux":
+            raise SandboxError(
+                "The sandbox needs Linux, because Lambda's runtime client has no other build. "
+                "Commands that need no sandbox still work."
+            )
+        yield
+    except SandboxError as error:
+        say(f"Error: {error}")
+        raise typer.Exit(1) from error
+
+
+@app.command()
+def up(
+    directory: Directory,
+    no_shim: Annotated[bool, typer.Option("--no-shim", help="Leave the shim out: only the sweep provisions.")] = False,
+    kubernetes_version: Annotated[str, typer.Option(help="The control plane's minor version.")] = KUBERNETES_VERSION,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A tuning setting. May be repeated.")
+    ] = None,
+) -> None:
+    """Start a sandbox in the background, and return when it is ready."""
+    tuning = dict(map(_assignment, settings or []))
+    with sandbox_errors():
+        from joiner_sandbox import background
+
+        background.up(directory, shim=not no_shim, tuning=tuning, kubernetes_version=kubernetes_version, progress=say)
+    home = directory.resolve()
+    say("The sandbox is ready. Its control plane is real; AWS and the nodes are simulated.")
+    say(f"  Use it:   . {shlex.quote(str(home / 'env'))}")
+    say(f"  Logs:     {home / 'logs'}")
+    say(f"  Stop it:  joiner sandbox down --dir {shlex.quote(str(home))}")
+
+
+@app.command()
+def down(directory: Directory) -> None:
+    """Stop a sandbox. Its logs stay in its directory."""
+    with sandbox_errors():
+        from joiner_sandbox import background
+
+        say("Stopped." if background.down(directory) else "The sandbox had already stopped.")
+
+
+@app.command()
+def interrupt(node: Annotated[str, typer.Argument(help="The node's name.")], directory: Directory) -> None:
+    """Send a spot interruption warning for a node's instance."""
+    with sandbox_errors():
+        from joiner_sandbox import background
+
+        instance = background.interrupt(directory, node.removeprefix("node/"))
+    say(f"Sent a spot interruption warning for {instance}.")
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise typer.BadParameter(f"{text!r} is not NAME=VALUE", param_hint="--set")
+    return name, value
