@@ -71,6 +71,10 @@ class ControlPlane:
         self._group = None
         self._running.clear()
 
+    @property
+    def api_server_running(self) -> bool:
+        return "kube-apiserver" in self._running
+
     def stop_api_server(self) -> None:
         kill(self._running.pop("kube-apiserver"))
 

@@ -84,9 +84,8 @@ class Sandbox:
             (self.directory / "template.json").write_text(json.dumps(self.template, indent=1))
             self._deploy()
             progress("Running the install and refresh functions")
-            self.installation.send("Create")
+            self._install()
             self.invoke("refresh")
-            self._baseline = Baseline(self.api)
             self.storage.remember()
             self._start_triggers()
         except BaseException:
@@ -104,24 +103,30 @@ class Sandbox:
         self.lambdas.halt()
 
     def reset(self) -> None:
-        """As it was after `start`: the catalogue is published, and every function is cold."""
-        self.stop_shim()
-        with self.lambdas.halted():
-            self.cloud.reset()
-            self.kubelets.reset()
-            self._baseline.restore()
-            self.storage.restore()
-            self.cloud.queues.purge()
-            # Again, for any call that a killed function had already sent, and to empty the log of calls.
-            self.cloud.reset()
-            self.kubelets.reset()
-            self._tuned = {}
-            self.tune()
-            self.lambdas.resume()
-            self.lambdas.invocations.clear()
-            self.sweep_seconds = self._usual_sweep_seconds
-            for log in self._logs.iterdir():
-                log.write_text("")
+        """As it was after `start`: Joiner is installed, the catalogue is published, and every function is cold."""
+        self.freeze()
+        self.lambdas.pause()
+        self.cloud.reset()
+        self.kubelets.reset()
+        if not self.control_plane.api_server_running:
+            self.control_plane.start_api_server()
+        self._baseline.restore()
+        # Only now, by when any call that a killed function had already sent has had its effect.
+        self.cloud.wipe()
+        self.kubelets.reset()
+        self._connect_cloud()
+        self.storage.restore()
+        self._tuned = {}
+        self.tune()
+        self.lambdas.restart()
+        if self.installation.changed:
+            self._install()
+        self.cloud.calls.clear()
+        self.lambdas.invocations.clear()
+        for log in self._logs.iterdir():
+            log.write_text("")
+        self.sweep_seconds = self._usual_sweep_seconds
+        self.lambdas.resume()
         if self._settings.shim:
             self.start_shim()
 
@@ -154,8 +159,8 @@ class Sandbox:
         deadline = time.monotonic() + timeout
         while not (value := predicate()):
             if time.monotonic() > deadline:
-                raise TimeoutError(f"Waited {timeout:g} s for {what or predicate}.")
-            time.sleep(0.2)
+                raise TimeoutError(f"Waited {timeout:g} s for {what or 'a condition'}.")
+            time.sleep(0.1)
         return value
 
     def logs(self, name: str) -> str:
@@ -165,12 +170,17 @@ class Sandbox:
 
     def report(self, lines: int = 40) -> str:
         """The state of things and the end of each log, for whoever must find out what went wrong."""
-        try:
-            objects = self.kubectl("get", "nodepools,ec2nodeclasses,nodeclaims,nodes,pods", "--all-namespaces")
-        except SandboxError as error:
-            objects = str(error)
+        sections = {}
+        for kinds in ("nodepools", "ec2nodeclasses", "nodeclaims", "nodes", "pods", "events"):
+            try:
+                heading, *rows = self.kubectl("get", kinds, "--all-namespaces").splitlines() or [""]
+                sections[kinds] = "\n".join([heading, *rows[-lines:]])
+            except SandboxError as error:
+                sections[kinds] = str(error)
         instances = [f"{each.id} {each.instance_type} {each.state}" for each in self.cloud.instances(all=True)]
-        sections = {"cluster": objects, "instances": "\n".join(instances)}
+        sections["instances"] = "\n".join(instances[-lines:])
+        queues = self.cloud.queues
+        sections["queues"] = "\n".join(f"{name} {queues.depth(name)}" for name in queues.names() if queues.depth(name))
         sections |= {log.name: tail(log, lines) for log in sorted(self._logs.iterdir())}
         return "\n".join(f"--- {title} ---\n{text}" for title, text in sections.items() if text)
 
@@ -230,32 +240,40 @@ class Sandbox:
         plane.add_dns_service()
         self.cloud.start()
         self._cleanup.callback(self.cloud.stop)
-        self.cloud.set_cluster(plane.url, plane.ca_file.read_text())
         self.api = ApiClient(plane)
         self.kube = connect_kubeconfig(plane.kubeconfig)
         authority = base64.b64encode(plane.ca_file.read_bytes()).decode()
         cluster = Cluster(CLUSTER_NAME, plane.url, authority, self._version)
         self.kubelets = Kubelets(self.api, cluster, self._boot_seconds)
-        self.cloud.on_instance_change(self.kubelets.instance_changed)
         self.kubelets.start()
         self._cleanup.callback(self.kubelets.stop)
 
     def _deploy(self) -> None:
         self.stack = stack = Stack(self.template, self.cloud.url)
         self.storage = Storage(stack, self.cloud)
-        self.storage.create()
         self._authenticator.admit(stack.all(ACCESS_ENTRY).values())
         self.lambdas = Lambdas(functions_of(stack), self.cloud.credentials, self._forks, self._logs)
         self._cleanup.callback(self.lambdas.halt)
-        self.installation = Installation(stack, self.lambdas)
         rules = {key: rule for key, rule in stack.all(RULE).items() if rule.get("State") != "DISABLED"}
         timed = [
             Schedule(stack.arn(key), rule, self.lambdas) for key, rule in rules.items() if "ScheduleExpression" in rule
         ]
         self._schedules = {schedule.function: schedule for schedule in timed}
         self.sweep_seconds = self._usual_sweep_seconds
-        self.cloud.on_event(partial(forward, list(rules.values()), self.cloud.queues.send))
+        self._rules = list(rules.values())
+        self._connect_cloud()
+
+    def _connect_cloud(self) -> None:
+        self.storage.create()
+        self.cloud.set_cluster(self.control_plane.url, self.control_plane.ca_file.read_text())
+        self.cloud.on_instance_change(self.kubelets.instance_changed)
+        self.cloud.on_event(partial(forward, self._rules, self.cloud.queues.send))
         self.cloud.on_invoke(self.lambdas.invoke_later)
+
+    def _install(self) -> None:
+        self.installation = Installation(self.stack, self.lambdas)
+        self.installation.send("Create")
+        self._baseline = Baseline(self.api)
 
     def _start_triggers(self) -> None:
         pollers = [Poller(mapping, self.cloud.queues, self.lambdas) for mapping in self.stack.all(MAPPING).values()]

@@ -38,7 +38,7 @@ class Storage:
         return self._queues[self.queue_name(queue)][0]
 
     def set_visibility(self, queue: str, seconds: int) -> None:
-        """Shortens the wait before a failed message comes back, until `restore`."""
+        """Shortens the wait before a failed message comes back."""
         self._sqs.set_queue_attributes(QueueUrl=self.queue_url(queue), Attributes={"VisibilityTimeout": str(seconds)})
 
     def items(self) -> list[Json]:
@@ -46,26 +46,17 @@ class Storage:
         return [item for page in pages for item in page["Items"]]
 
     def empty_table(self) -> None:
-        self._replace_items([])
+        for item in self.items():
+            key = {part["AttributeName"]: item[part["AttributeName"]] for part in self._table["KeySchema"]}
+            self._dynamodb.delete_item(TableName=self.table_name, Key=key)
 
     def remember(self) -> None:
         self._remembered = self.items()
 
     def restore(self) -> None:
-        """Puts back the items of the last `remember`, and the template's queue attributes."""
-        self._replace_items(self._remembered)
-        for url, queue in self._queues.values():
-            self._sqs.set_queue_attributes(QueueUrl=url, Attributes=_attributes(queue))
-
-    def _replace_items(self, wanted: list[Json]) -> None:
-        present = self.items()
-        for item in present:
-            if item not in wanted:
-                key = {part["AttributeName"]: item[part["AttributeName"]] for part in self._table["KeySchema"]}
-                self._dynamodb.delete_item(TableName=self.table_name, Key=key)
-        for item in wanted:
-            if item not in present:
-                self._dynamodb.put_item(TableName=self.table_name, Item=item)
+        """Puts back the items of the last `remember`."""
+        for item in self._remembered:
+            self._dynamodb.put_item(TableName=self.table_name, Item=item)
 
 
 def _attributes(queue: Json) -> dict[str, str]:

@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from joiner.api.base import Json
+from joiner.settings import Tuning
 from joiner_sandbox import toolchain
 from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.isolation import child_environment
@@ -27,6 +28,8 @@ _KEPT_SECONDS = 7 * 24 * 3600
 
 
 def stack_settings(*, shim: bool = True, tuning: Mapping[str, Any] | None = None) -> JoinerSettings:
+    if unknown := set(tuning or {}) - set(Tuning.model_fields):
+        raise SandboxError(f"No setting is called {min(unknown)}. There are: {', '.join(Tuning.model_fields)}.")
     try:
         return JoinerSettings(cluster_name=CLUSTER_NAME, shim=shim, tuning=dict(tuning or {}))
     except ValidationError as error:

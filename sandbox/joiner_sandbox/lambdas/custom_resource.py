@@ -17,9 +17,12 @@ class Installation:
         ((self._logical_id, self.properties),) = stack.all(INSTALLATION).items()
         self._lambdas = lambdas
         self._physical_id: str | None = None
+        # Whether anything has been sent since the creation.
+        self.changed = False
 
     def send(self, request_type: Literal["Create", "Update", "Delete"], **changes: str) -> Json:
         """Returns the function's answer, and raises where the stack would fail or hang."""
+        self.changed = self._physical_id is not None
         function = self.properties["ServiceToken"]
         properties = self.properties | changes
         answers: list[Json] = []

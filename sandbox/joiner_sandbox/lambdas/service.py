@@ -138,13 +138,8 @@ class Lambdas:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self.running(), timeout=30)
 
-    @contextmanager
-    def halted(self) -> Iterator[None]:
-        self.halt()
-        try:
-            yield
-        finally:
-            self._halted = False
+    def restart(self) -> None:
+        self._halted = False
 
     def _names(self, name: str | None) -> list[str]:
         return [self.find(name).name] if name else list(self.functions)

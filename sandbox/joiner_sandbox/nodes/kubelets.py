@@ -62,6 +62,8 @@ class Kubelets:
 
     boot_seconds: float
     device_seconds: float
+    # How long a deleted pod takes to stop, if its grace period allows.
+    pod_shutdown_seconds: float
     joins: Callable[[SimInstance], bool]
     # Why an instance did not join, by its id.
     failures: dict[str, str]
@@ -95,6 +97,7 @@ class Kubelets:
                 collection.clear()
             self.boot_seconds = self._default_boot_seconds
             self.device_seconds = 1
+            self.pod_shutdown_seconds = 0
             self.joins = lambda instance: True
             self.failures = {}
 
@@ -115,6 +118,11 @@ class Kubelets:
             if kind == "Ready":
                 machine.silent, machine.due = status == "Unknown", 0
                 self._pods.revisit(node)
+            if (kind, status) == ("Ready", "True"):
+                # The controller manager marked them unready along with their node.
+                for pod in self._pods.on(node):
+                    if pod.phase == "Running" and not pod.deleting:
+                        self._pods.start(pod)
 
     def _run(self) -> None:
         with ThreadPoolExecutor(4, "kubelet") as pool:
@@ -127,7 +135,7 @@ class Kubelets:
                     self._read_news()
                     now = time.monotonic()
                     list(pool.map(self._step, [machine for machine in self._machines.values() if machine.due <= now]))
-                    pods = self._pods.take_due(PODS_PER_ROUND)
+                    pods = self._pods.take_due(PODS_PER_ROUND, self.pod_shutdown_seconds)
                     healthy = all(list(pool.map(self._sync_pod, pods)))
                 if not healthy:
                     self._stopped.wait(RETRY_SECONDS)
@@ -220,7 +228,7 @@ class Kubelets:
             # A finalizer may hold the node. Look again, since its pods are collected only once it has gone.
             machine.due = time.monotonic() + RETRY_SECONDS
             for pod in self._pods.on(machine.name):
-                if not pod.waiting:
+                if pod.phase != "Pending":
                     self._pods.finish(pod)
             return
         del self._machines[machine.instance.id]
@@ -235,7 +243,7 @@ class Kubelets:
         try:
             if pod.node in self._removed or (running and pod.deleting):
                 self._pods.finish(pod)
-            elif running and pod.waiting:
+            elif running and pod.phase == "Pending":
                 self._pods.start(pod)
         except ApiError as error:
             log.warning("pod %s: %s", pod.path, error)

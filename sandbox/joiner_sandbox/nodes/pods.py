@@ -1,7 +1,9 @@
 """The pods bound to nodes, followed with one watch for all the kubelets."""
 
 import threading
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 from joiner.api.base import Json
@@ -15,8 +17,11 @@ class BoundPod:
     path: str
     node: str
     images: dict[str, str]
-    waiting: bool
-    deleting: bool
+    phase: str
+    # Set once it has been asked to stop.
+    grace_seconds: int | None
+    # When it was first seen in this state, running or stopping.
+    since: float
 
     @classmethod
     def of(cls, pod: Json) -> Self:
@@ -26,9 +31,14 @@ class BoundPod:
             path=f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}",
             node=pod["spec"]["nodeName"],
             images={container["name"]: container["image"] for container in pod["spec"]["containers"]},
-            waiting=pod["status"].get("phase") == "Pending",
-            deleting="deletionTimestamp" in meta,
+            phase=pod["status"].get("phase", ""),
+            grace_seconds=meta.get("deletionGracePeriodSeconds"),
+            since=time.monotonic(),
         )
+
+    @property
+    def deleting(self) -> bool:
+        return self.grace_seconds is not None
 
 
 class Pods:
@@ -57,9 +67,14 @@ class Pods:
         with self._lock:
             self._due |= self._by_node.get(node, {})
 
-    def take_due(self, limit: int) -> list[BoundPod]:
+    def take_due(self, limit: int, shutdown_seconds: float) -> list[BoundPod]:
+        """Changed pods, but for those whose containers are still stopping."""
+        now = time.monotonic()
         with self._lock:
-            return [self._due.pop(uid) for uid in list(self._due)[:limit]]
+            ripe = (
+                pod for pod in self._due.values() if pod.since + min(pod.grace_seconds or 0, shutdown_seconds) <= now
+            )
+            return [self._due.pop(pod.uid) for pod in list(islice(ripe, limit))]
 
     def start(self, pod: BoundPod) -> None:
         body = {"metadata": {"uid": pod.uid}, "status": manifests.running_pod(pod.images)}
@@ -73,8 +88,10 @@ class Pods:
         if gone:
             neighbours.pop(pod.uid, None)
             self._due.pop(pod.uid, None)
-        else:
-            neighbours[pod.uid] = self._due[pod.uid] = pod
+            return
+        if (before := neighbours.get(pod.uid)) and before.deleting:
+            pod = replace(pod, since=before.since)
+        neighbours[pod.uid] = self._due[pod.uid] = pod
 
     def _write(self, method: str, path: str, body: Json, content_type: str) -> None:
         try:
