@@ -11,6 +11,7 @@ from botocore.model import OperationModel
 from botocore.parsers import create_parser
 from botocore.serialize import create_serializer
 from moto.backends import get_backend
+from moto.core.model_instances import reset_model_data
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
@@ -23,11 +24,11 @@ os.environ.setdefault("MOTO_EC2_LOAD_DEFAULT_AMIS", "false")
 # moto is not thread-safe: without this, two conditional writes to DynamoDB can both win.
 _LOCK = threading.RLock()
 _accounts = itertools.count(907_314_650_001)
-# moto's Lambda would start Docker containers, and its SQS and EKS hand out real AWS host names.
+# moto's Lambda would start Docker containers, its SQS and EKS hand out real AWS host names, and its EventBridge
+# would deliver to queues other than ours.
 _MODULES = {
     "dynamodb": "dynamodb",
     "ec2": "ec2",
-    "events": "events",
     "iam": "iam",
     "resource-groups": "resourcegroups",
     "ssm": "ssm",
@@ -63,7 +64,8 @@ class Moto:
             path=request.target,
             method=request.method,
             headers=[*headers, ("x-moto-account-id", self._account)],
-            data=request.body.replace(public, private),
+            # An item's values are data, and must sort and add up as they were written.
+            data=request.body if service == "dynamodb" else request.body.replace(public, private),
         ).get_environ()
         with _LOCK:
             self._used.add(service)
@@ -71,6 +73,9 @@ class Moto:
                 chunks, status, reply_headers = run_wsgi_app(_application(service), environ, buffered=True)
             except NotImplementedError as error:
                 raise unknown from error
+            finally:
+                # For its dashboard, moto keeps every object that it ever made, down to each copy of an item.
+                reset_model_data()
         kept = {name: reply_headers[name] for name in ("Content-Type", "x-amzn-errortype") if name in reply_headers}
         return Reply(int(status[:3]), kept, b"".join(chunks).replace(private, public))
 

@@ -57,6 +57,7 @@ class Cloud:
         mended: dict[str, Actions] = {
             "ec2": self._ec2.actions,
             "eks": {"DescribeCluster": lambda params: self.cluster.describe(params)},
+            "events": {"PutEvents": self._put_events},
             "iam": self._iam.actions,
             "lambda": {"Invoke": self._invoke_function},
             "pricing": {"GetProducts": get_products},
@@ -242,6 +243,20 @@ class Cloud:
         detail = {"instance-id": instance.id, "state": instance.state}
         arn = f"arn:aws:ec2:{REGION}:{ACCOUNT}:instance/{instance.id}"
         self.emit("aws.ec2", "EC2 Instance State-change Notification", detail, [arn])
+
+    def _put_events(self, params: Params) -> Params:
+        """Unlike EventBridge, it accepts `aws.*` sources, so that the AWS CLI can stage an interruption."""
+        results = []
+        for entry in params["Entries"]:
+            try:
+                detail = json.loads(entry["Detail"])
+                event = self.emit(entry["Source"], entry["DetailType"], detail, entry.get("Resources", ()))
+            except (KeyError, ValueError):
+                message = "An entry needs a Source, a DetailType and a Detail in JSON."
+                results.append({"ErrorCode": "InvalidArgument", "ErrorMessage": message})
+            else:
+                results.append({"EventId": event["id"]})
+        return {"Entries": results, "FailedEntryCount": sum("ErrorCode" in result for result in results)}
 
     def _invoke_function(self, params: Params) -> Params:
         name = params["FunctionName"].rpartition("function:")[2].partition(":")[0]
