@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 
+from joiner.api import labels
 from joiner.api.namespaces import LimitRange, Namespace
 from joiner.api.nodepool import NodePool
 from joiner.api.pod import Pod
 from joiner.api.quantity import Resources, subtract, total
+from joiner.api.requirements import Requirements
 from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.api.taints import Taint
 from joiner.api.workloads import DaemonSet
@@ -22,6 +24,8 @@ from joiner.scheduling.requests import HostPort, host_ports, pod_requests
 
 # In a pool's limits and usage, the number of nodes.
 NODES = "nodes"
+# The one field that a node selector can match, handled like a label.
+NODE_NAME = "metadata.name"
 
 
 def identity(pod: Pod) -> str:
@@ -35,6 +39,20 @@ class Pool:
     instance_types: Sequence[InstanceType]
     # The capacity of the pool's nodes and claims, and their number under `nodes`.
     usage: Resources = field(default_factory=dict)
+
+    @cached_property
+    def requirements(self) -> Requirements:
+        return self.node_pool.requirements
+
+    @cached_property
+    def floors(self) -> dict[str, int]:
+        """`minValues`, for the labels that a launch can still choose."""
+        found: dict[str, int] = {}
+        for each in self.node_pool.spec.template.spec.requirements:
+            key = labels.ALIASES.get(each.key, each.key)
+            if each.min_values and (key in labels.INSTANCE_TYPE_LABELS or key in labels.OFFERING_LABELS):
+                found[key] = max(found.get(key, 0), each.min_values)
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +69,19 @@ class ExistingNode:
     booting: bool = False
     # The pods of a node that takes no more still count for spread and affinity.
     schedulable: bool = True
+
+    @cached_property
+    def view(self) -> dict[str, str]:
+        """The labels as requirements see them: old names stand in for missing new ones, and the name is among them."""
+        old = {new: self.labels[old] for old, new in labels.ALIASES.items() if old in self.labels}
+        hostname = self.labels.get(labels.HOSTNAME, self.name)
+        # A pool's node may be listed under the name of its claim.
+        name = hostname if labels.NODE_POOL in self.labels else self.name
+        return {**old, **self.labels, labels.HOSTNAME: hostname, NODE_NAME: name}
+
+    @cached_property
+    def identities(self) -> frozenset[str]:
+        return frozenset(map(identity, self.pods))
 
     @cached_property
     def residents(self) -> list[Pod]:

@@ -1,0 +1,68 @@
+"""What is left of the pools' limits, and of reservations, as a plan grows."""
+
+from collections.abc import Iterable
+from copy import copy
+from typing import NamedTuple, Self
+
+from joiner.api.quantity import Resources
+from joiner.scheduling.options import Stock, lowest
+from joiner.scheduling.problem import NODES
+from joiner.scheduling.sources import Source
+
+
+class Charge(NamedTuple):
+    """What one new node uses up."""
+
+    pool: str
+    capacity: Resources
+    stock: Stock | None
+
+
+class Allowance:
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.headroom: dict[str, Resources] = {}
+        self.stocks: dict[Stock, int] = {}
+        for source in sources:
+            limits, usage = source.pool.node_pool.spec.limits, source.pool.usage
+            self.headroom[source.name] = {name: amount - usage.get(name, 0) for name, amount in limits.items()}
+            for stock, mask in source.table.stocks.items():
+                self.stocks[stock] = source.table.options[lowest(mask)].offering.remaining or 0
+
+    def copy(self) -> Self:
+        other = copy(self)
+        other.headroom = {pool: dict(left) for pool, left in self.headroom.items()}
+        other.stocks = dict(self.stocks)
+        return other
+
+    def affordable(self, source: Source, instead_of: Charge | None = None) -> int:
+        """The available options of which one more may be launched."""
+        table, left = source.table, dict(self.headroom[source.name])
+        if instead_of:
+            left = {name: amount + instead_of.capacity[name] for name, amount in left.items()}
+        if left.pop(NODES, 1) < 1:
+            return 0
+        mask = table.available & table.no_larger_than(left) if left else table.available
+        for stock, options in table.stocks.items():
+            if self.stocks[stock] < 1 and not (instead_of and instead_of.stock == stock):
+                mask &= ~options
+        return mask
+
+    def charge_for(self, source: Source, mask: int) -> Charge:
+        """A launch that may get any of these options counts as the largest."""
+        limited = self.headroom[source.name]
+        types = [each.instance_type for each in source.table.types_in(mask)] if limited else []
+        capacity = {name: 1 if name == NODES else max(each.capacity.get(name, 0) for each in types) for name in limited}
+        return Charge(source.name, capacity, source.table.options[lowest(mask)].stock)
+
+    def take(self, charge: Charge, times: int = 1) -> None:
+        left = self.headroom[charge.pool]
+        for name, amount in charge.capacity.items():
+            left[name] -= amount * times
+        if charge.stock:
+            self.stocks[charge.stock] -= times
+
+    def times(self, charge: Charge, wanted: int) -> int:
+        """How many of the wanted nodes there is room for."""
+        left = self.headroom[charge.pool]
+        bounds = [left[name] // amount for name, amount in charge.capacity.items() if amount]
+        return max(0, min(wanted, self.stocks[charge.stock] if charge.stock else wanted, *bounds))

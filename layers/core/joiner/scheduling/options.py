@@ -1,0 +1,158 @@
+"""Everything that one pool can buy, indexed so that a set of options is an integer.
+
+Bit `i` of a mask stands for the `i`-th cheapest pair of type and offering. Narrowing a choice is then one `&`, and
+the cheapest option left is the lowest bit.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import accumulate
+from operator import or_
+from typing import NamedTuple
+
+from joiner.api import labels
+from joiner.api.requirements import Requirement, Requirements
+from joiner.catalog.types import InstanceType, Offering
+
+KNOWN_LABELS = labels.INSTANCE_TYPE_LABELS | labels.OFFERING_LABELS
+# A reservation is paid for whether or not it is used.
+_RESERVED_DISCOUNT = 1e-4
+_MARKET_ORDER = {name: rank for rank, name in enumerate(labels.CAPACITY_TYPES)}
+
+# A reservation or placement group, and its zone.
+Stock = tuple[str, str]
+
+
+class Option(NamedTuple):
+    cost: float
+    instance_type: InstanceType
+    offering: Offering
+
+    @property
+    def stock(self) -> Stock | None:
+        """The limited supply that a launch would draw on."""
+        if self.offering.remaining is None:
+            return None
+        own = self.offering.labels
+        name = own.get(labels.RESERVATION_ID) or own.get(labels.PLACEMENT_GROUP_ID) or self.instance_type.name
+        return name, self.offering.zone
+
+
+def lowest(mask: int) -> int:
+    return (mask & -mask).bit_length() - 1
+
+
+class _Thresholds:
+    """Which options have at least so much of one resource."""
+
+    def __init__(self, masks: Mapping[int, int]) -> None:
+        self._amounts = sorted(masks)
+        self._masks = [*accumulate((masks[amount] for amount in reversed(self._amounts)), or_, initial=0)][::-1]
+
+    def at_least(self, amount: int) -> int:
+        return self._masks[bisect_left(self._amounts, amount)]
+
+
+class Table:
+    def __init__(self, types: Sequence[InstanceType], requirements: Requirements) -> None:
+        self.options, markets = _allowed(types, requirements)
+        self.everything = (1 << len(self.options)) - 1
+        self.of_type: dict[InstanceType, int] = {}
+        self.available = self.everything
+        self.stocks: dict[Stock, int] = {}
+        by_market = dict.fromkeys(markets, 0)
+        for index, option in enumerate(self.options):
+            bit, (_, instance_type, offering) = 1 << index, option
+            self.of_type[instance_type] = self.of_type.get(instance_type, 0) | bit
+            by_market[id(offering.labels)] |= bit
+            if not offering.available:
+                self.available ^= bit
+            if offering.remaining is not None and (stock := option.stock):
+                self.stocks[stock] = self.stocks.get(stock, 0) | bit
+        merged: dict[frozenset[tuple[str, str]], int] = {}
+        for key, mask in by_market.items():
+            market = frozenset(markets[key].items())
+            merged[market] = merged.get(market, 0) | mask
+        # The labels of each zone and capacity type, with its options.
+        self.markets = [(dict(sorted(market)), mask) for market, mask in merged.items() if mask]
+        self.ordinary = sum(mask for each, mask in self.of_type.items() if not _is_exotic(each))
+        self._values: dict[str, dict[str | None, int]] = {}
+        self._matching: dict[Requirement, int] = {}
+        self._thresholds: dict[tuple[str, bool], _Thresholds] = {}
+
+    def values(self, key: str) -> dict[str | None, int]:
+        """The options that give a well-known label each of its values."""
+        if key not in self._values:
+            found: dict[str | None, int] = {}
+            of_types = ((each.labels, mask) for each, mask in self.of_type.items())
+            for own, mask in self.markets if key in labels.OFFERING_LABELS else of_types:
+                value = own.get(key)
+                found[value] = found.get(value, 0) | mask
+            self._values[key] = found
+        return self._values[key]
+
+    def matching(self, requirement: Requirement) -> int:
+        if requirement not in self._matching:
+            values = self.values(requirement.key)
+            self._matching[requirement] = sum(mask for value, mask in values.items() if requirement.allows(value))
+        return self._matching[requirement]
+
+    def allocating(self, resource: str, amount: int) -> int:
+        """The options with at least this much allocatable."""
+        return self._threshold(resource, capacity=False).at_least(amount)
+
+    def no_larger_than(self, capacity: Mapping[str, int]) -> int:
+        mask = self.everything
+        for resource, amount in capacity.items():
+            mask &= ~self._threshold(resource, capacity=True).at_least(amount + 1)
+        return mask
+
+    def types_in(self, mask: int) -> Iterator[Option]:
+        """The cheapest option of each type, cheapest first."""
+        while mask:
+            option = self.options[lowest(mask)]
+            yield option
+            mask &= ~self.of_type[option.instance_type]
+
+    def _threshold(self, resource: str, *, capacity: bool) -> _Thresholds:
+        if (resource, capacity) not in self._thresholds:
+            masks: dict[int, int] = {}
+            for each, mask in self.of_type.items():
+                amount = (each.capacity if capacity else each.allocatable).get(resource, 0)
+                masks[amount] = masks.get(amount, 0) | mask
+            self._thresholds[resource, capacity] = _Thresholds(masks)
+        return self._thresholds[resource, capacity]
+
+
+@lru_cache(maxsize=32)
+def table_of(types: tuple[InstanceType, ...], requirements: Requirements) -> Table:
+    return Table(types, requirements)
+
+
+def _allowed(
+    types: Sequence[InstanceType], requirements: Requirements
+) -> tuple[list[Option], dict[int, Mapping[str, str]]]:
+    """The options in order, and their offerings' label maps by identity: thousands of offerings share a few."""
+    for requirement in requirements.on(labels.INSTANCE_TYPE_LABELS):
+        key = requirement.key
+        allowed = set(filter(requirement.allows, {each.labels.get(key) for each in types}))
+        types = [each for each in types if each.labels.get(key) in allowed]
+    seen = {id(offering.labels): offering.labels for each in types for offering in each.offerings}
+    of_offering = requirements.on(labels.OFFERING_LABELS)
+    markets = {key: own for key, own in seen.items() if of_offering.matches(own)}
+    ranks = {key: _MARKET_ORDER.get(own[labels.CAPACITY_TYPE], len(_MARKET_ORDER)) for key, own in markets.items()}
+    ranked = [
+        (offering.price * (1 if rank else _RESERVED_DISCOUNT), rank, each, offering)
+        for each in types
+        for offering in each.offerings
+        if (rank := ranks.get(id(offering.labels))) is not None
+    ]
+    ranked.sort(key=lambda row: row[:2])
+    return [Option(cost, each, offering) for cost, _, each, offering in ranked], markets
+
+
+def _is_exotic(instance_type: InstanceType) -> bool:
+    """A launch leaves these out whenever another type will do."""
+    own = instance_type.labels
+    return "metal" in instance_type.name or labels.GPU_COUNT in own or labels.ACCELERATOR_COUNT in own

@@ -1,0 +1,96 @@
+"""Why a pod cannot run: for each pool, what removed its last option."""
+
+from collections.abc import Iterator, Sequence
+
+from joiner.api import labels
+from joiner.api.quantity import format_amount
+from joiner.api.requirements import Requirements
+from joiner.api.taints import untolerated
+from joiner.scheduling.limits import Allowance
+from joiner.scheduling.needs import Needs
+from joiner.scheduling.offer import core_of
+from joiner.scheduling.options import KNOWN_LABELS
+from joiner.scheduling.problem import NODES, Pool
+from joiner.scheduling.sources import Source
+
+# The options that pass one test, and what to say if that leaves none.
+Step = tuple[int, str]
+
+
+def explain(needs: Needs, pools: Sequence[Pool], sources: Sequence[Source], allowance: Allowance) -> str:
+    if not pools:
+        return "no existing node can take the pod, and there is no NodePool to launch one from"
+    if not needs.terms:
+        return "the pod's node affinity has no term that could match a node"
+    parts = []
+    for pool in sorted(pools, key=lambda each: each.node_pool.name):
+        # Of a pool's labellings and the pod's terms, the pair that got furthest says the most.
+        attempts = [
+            _last_step(source, _steps(source, needs, term, allowance))
+            for source in sources
+            if source.pool is pool
+            for term in needs.terms
+        ]
+        _, why = max(attempts, key=lambda each: each[0], default=(0, "its requirements contradict each other"))
+        parts.append(f"NodePool {pool.node_pool.name}: {why}")
+    return "; ".join(parts)
+
+
+def _last_step(source: Source, steps: Iterator[Step]) -> tuple[int, str]:
+    mask, passed = source.table.everything, 0
+    for passed, (allowed, why) in enumerate(steps):
+        mask &= allowed
+        if not mask:
+            return passed, why
+    return passed + 1, "no node could be planned for the pod"
+
+
+def _steps(source: Source, needs: Needs, term: Requirements, allowance: Allowance) -> Iterator[Step]:
+    table = source.table
+    yield table.everything, _why_empty(source.pool)
+    taint = untolerated(source.taints, needs.tolerations)
+    yield 0 if taint else table.everything, f"the pod does not tolerate the taint {taint}"
+    mask = table.everything
+    for requirement in term:
+        mask &= source.meeting(requirement)
+        yield mask, _why_unmet(source, requirement.key, str(requirement))
+    for resource, amount in needs.requests.items():
+        beside = " beside its DaemonSets" if mask & table.allocating(resource, amount) else ""
+        mask &= source.fitting({resource: amount})
+        yield mask, f"no remaining instance type has room for {format_amount(resource, amount)} of {resource}{beside}"
+    mask &= source.without_port_clash(needs)
+    ports = ", ".join(str(each.port) for each in sorted(needs.ports))
+    yield mask, f"a DaemonSet already uses one of the host ports {ports}"
+    yield table.available, "every suitable offering is unavailable for now"
+    for resource, left in allowance.headroom[source.name].items():
+        limit = format_amount(resource, source.pool.node_pool.spec.limits[resource])
+        within = table.no_larger_than({resource: left}) if resource != NODES else table.everything * (left > 0)
+        yield within, f"another node would exceed its limit of {limit} for {resource}"
+    affordable = allowance.affordable(source)
+    yield affordable, "its reservations or placement groups are full"
+    floors = ", ".join(f"{floor} of {key}" for key, floor in source.floors.items())
+    yield core_of(source, mask, affordable), f"too few options remain to meet minValues ({floors})"
+
+
+def _why_unmet(source: Source, key: str, wanted: str) -> str:
+    if own := source.pool.requirements.get(key):
+        return f"the pod needs {wanted}, but the pool has {own}" if key not in KNOWN_LABELS else _no_type(wanted, own)
+    if key in KNOWN_LABELS:
+        return f"no remaining instance type or offering has {wanted}"
+    return f"the pod needs {wanted}, which the pool does not give its nodes"
+
+
+def _no_type(wanted: str, own: object) -> str:
+    return f"no remaining instance type or offering has {wanted} (the pool has {own})"
+
+
+def _why_empty(pool: Pool) -> str:
+    types = list(pool.instance_types)
+    if not types:
+        return "its node class has no instance types"
+    for requirement in pool.requirements.on(labels.INSTANCE_TYPE_LABELS):
+        types = [each for each in types if requirement.allows(each.labels.get(requirement.key))]
+        if not types:
+            return f"its own requirement {requirement} leaves no instance type"
+    wanted = "; ".join(map(str, pool.requirements.on(labels.OFFERING_LABELS)))
+    return f"none of its instance types is offered with {wanted}"

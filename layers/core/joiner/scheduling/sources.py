@@ -1,0 +1,149 @@
+"""Where new nodes come from: a pool, with a value chosen for each label that the pool leaves open."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice, product
+
+from joiner.api import labels
+from joiner.api.quantity import Resources, total
+from joiner.api.requirements import Requirement, Requirements
+from joiner.api.taints import untolerated
+from joiner.scheduling.needs import Daemon, Needs, Terms, clash
+from joiner.scheduling.options import KNOWN_LABELS, table_of
+from joiner.scheduling.problem import NODE_NAME, Pool
+
+# No selector can name this, since it is not a valid label value.
+_UNNAMED = "(a new node)"
+_ONCE_RUNNING = {labels.HOSTNAME: _UNNAMED, NODE_NAME: _UNNAMED, labels.REGISTERED: "true", labels.INITIALIZED: "true"}
+# Beyond this many combinations of open labels, only those that some pod asks for are considered.
+_MAX_COMBINATIONS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Overhead:
+    """Options on which the same DaemonSets run."""
+
+    mask: int
+    daemons: tuple[Daemon, ...]
+    requests: Resources
+
+
+class Source:
+    def __init__(self, pool: Pool, custom_labels: dict[str, str], daemons: Sequence[Daemon]) -> None:
+        spec = pool.node_pool.spec
+        self.pool = pool
+        self.name = pool.node_pool.name
+        self.weight = spec.weight or 0
+        self.taints = spec.template.spec.taints
+        self.custom_labels = custom_labels
+        self.table = table_of(tuple(pool.instance_types), pool.requirements.on(KNOWN_LABELS))
+        self.floors = pool.floors
+        self._labels = custom_labels | _ONCE_RUNNING
+        self.daemons = {
+            each: mask
+            for each in daemons
+            if not untolerated(self.taints, each.needs.tolerations) and (mask := self.matching(each.needs.terms))
+        }
+        self.overheads = self._overheads()
+
+    def values(self, key: str) -> Mapping[str | None, int]:
+        return self.table.values(key) if key in KNOWN_LABELS else {self._labels.get(key): self.table.everything}
+
+    def meeting(self, requirement: Requirement) -> int:
+        if requirement.key in KNOWN_LABELS:
+            return self.table.matching(requirement)
+        return self.table.everything if requirement.allows(self._labels.get(requirement.key)) else 0
+
+    def matching(self, terms: Terms) -> int:
+        found = 0
+        for term in terms:
+            mask = self.table.everything
+            for requirement in term:
+                mask &= self.meeting(requirement)
+            found |= mask
+        return found
+
+    def fitting(self, requests: Mapping[str, int]) -> int:
+        """The options with room for these requests beside their DaemonSets."""
+        found = 0
+        for overhead in self.overheads:
+            mask = overhead.mask
+            for resource, amount in requests.items():
+                mask &= self.table.allocating(resource, amount + overhead.requests.get(resource, 0))
+            found |= mask
+        return found
+
+    def without_port_clash(self, needs: Needs) -> int:
+        mask = self.table.everything
+        for daemon, runs_on in self.daemons.items() if needs.ports else ():
+            if clash(needs.ports, daemon.needs.ports):
+                mask &= ~runs_on
+        return mask
+
+    def suiting(self, needs: Needs) -> int:
+        """The options, available or not, that could run one such pod."""
+        if untolerated(self.taints, needs.tolerations) or not (mask := self.matching(needs.terms)):
+            return 0
+        return mask & self.fitting(needs.requests) & self.without_port_clash(needs)
+
+    def overhead(self, index: int) -> Overhead:
+        return next(each for each in self.overheads if each.mask >> index & 1)
+
+    def room(self, index: int) -> Resources:
+        """What one option has left for pods once its DaemonSets are running."""
+        taken = self.overhead(index).requests
+        allocatable = self.table.options[index].instance_type.allocatable
+        return {resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()}
+
+    def _overheads(self) -> list[Overhead]:
+        parts: list[tuple[int, tuple[Daemon, ...]]] = [(self.table.everything, ())]
+        for daemon, runs_on in self.daemons.items():
+            halves = (((mask & runs_on, (*on, daemon)), (mask & ~runs_on, on)) for mask, on in parts)
+            parts = [part for part in chain.from_iterable(halves) if part[0]]
+        return [Overhead(mask, on, total(each.needs.requests for each in on)) for mask, on in parts]
+
+
+def sources_of(
+    pools: Iterable[Pool], daemons: Sequence[Daemon], terms: Collection[Requirements], topology_keys: Collection[str]
+) -> list[Source]:
+    """Heaviest first. `terms` and `topology_keys` are all that the pending pods say about labels."""
+    ordered = sorted(pools, key=lambda pool: (-(pool.node_pool.spec.weight or 0), pool.node_pool.name))
+    return [
+        Source(pool, chosen, daemons)
+        for pool in ordered
+        for chosen in _labellings(pool.requirements, terms, topology_keys)
+    ]
+
+
+def _labellings(
+    pool: Requirements, terms: Collection[Requirements], topology_keys: Collection[str]
+) -> Iterator[dict[str, str]]:
+    custom = {each.key: each for each in pool if each.key not in KNOWN_LABELS}
+    usual = {key: next(_values(each), None) for key, each in custom.items()}
+    if not all(custom[key].allows(value) for key, value in usual.items()):
+        return
+    open_keys = frozenset(key for key, each in custom.items() if each.only is None or len(each.only) > 1)
+    spread = {key: sorted(custom[key].only or [usual[key] or "0"]) for key in sorted(open_keys & {*topology_keys})}
+    asked: list[dict[str, str | None]] = [{}]
+    for term in dict.fromkeys(term.on(open_keys) for term in terms) if open_keys else ():
+        asked.append({each.key: next(_values(each & custom[each.key]), usual[each.key]) for each in term})
+    choices = {key: dict.fromkeys((usual | each)[key] for each in asked) for key in sorted(open_keys)}
+    asked += [dict(zip(choices, each, strict=True)) for each in islice(product(*choices.values()), _MAX_COMBINATIONS)]
+    found = (
+        usual | each | dict(zip(spread, domains, strict=True))
+        for each in asked
+        for domains in product(*spread.values())
+    )
+    for items in dict.fromkeys(tuple(each.items()) for each in found):
+        yield {key: value for key, value in items if value is not None}
+
+
+def _values(requirement: Requirement) -> Iterator[str | None]:
+    """Values that meet a requirement, the plainest first."""
+    if requirement.may_be_absent:
+        yield None
+    if requirement.only is not None:
+        yield from sorted(requirement.only)
+    else:
+        numbers = islice(count(requirement.at_least or 0), len(requirement.excluded) + 1)
+        yield from filter(requirement.allows, map(str, numbers))

@@ -1,0 +1,88 @@
+"""Which node a pod gets, other pods aside."""
+
+from joiner.api import labels
+from joiner.scheduling.problem import Problem
+from joiner.scheduling.solver import solve
+from tests.support.builders import daemon_set, expression, instance_type, node, pod, pods, pool, real_types, taint
+
+
+def bought(plan):
+    return sorted(each.instance_type.name for each in plan.nodes)
+
+
+def test_a_pod_gets_the_cheapest_type_that_holds_it_and_the_rest_as_alternatives():
+    (planned,) = solve(Problem([pod(cpu="3")], [pool()])).nodes
+    assert [each.name for each in planned.alternatives] == ["m.medium", "m.large"]
+    assert planned.requirements.get(labels.INSTANCE_TYPE).only == {"m.medium", "m.large"}
+    assert len(planned.requirements.get(labels.ZONE).only) == 3
+
+
+def test_a_launch_from_the_real_catalogue_has_a_range_of_types():
+    (planned,) = solve(Problem([pod()], [pool(types=real_types())])).nodes
+    assert 15 <= len(planned.alternatives) <= 60
+    assert planned.alternatives[0] is planned.instance_type
+
+
+def test_room_on_existing_nodes_is_used_first():
+    plan = solve(Problem(pods(5), [pool()], [node("a", pods=[pod("old")]), node("closed", schedulable=False)]))
+    assert {name: len(each) for name, each in plan.existing.items()} == {"a": 3}
+    assert bought(plan) == ["m.small"]
+
+
+def test_a_booting_node_is_charged_for_the_daemons_not_yet_on_it():
+    booting = node(booting=True, taints=[taint("node.kubernetes.io/not-ready")], pods=[pod("here", owner="DaemonSet")])
+    plan = solve(Problem(pods(4), [], [booting], [daemon_set("here", "1"), daemon_set("coming", "1")]))
+    assert len(plan.existing["node"]) == 2
+
+
+def test_a_pinned_pod_keeps_its_place_ahead_of_others():
+    small, large = pod("small"), pod("large", "4")
+    plan = solve(Problem([large, small], [pool()], [node(booting=True)], pinned={"default/small": "node"}))
+    assert plan.existing == {"node": [small]}
+    assert plan.nodes[0].pods == [large]
+
+
+def test_a_daemon_is_charged_only_where_it_runs():
+    only_small = daemon_set(cpu="1", nodeSelector={labels.INSTANCE_TYPE: "m.small"})
+    assert bought(solve(Problem([pod(cpu="2")], [pool()], daemon_sets=[only_small]))) == ["m.medium"]
+    assert bought(solve(Problem([pod(cpu="4")], [pool()], daemon_sets=[only_small]))) == ["m.medium"]
+
+
+def test_the_heavier_pool_is_used_up_to_its_limit():
+    plan = solve(Problem(pods(3, cpu="2"), [pool("light"), pool("heavy", weight=5, limits={"cpu": 4})]))
+    assert sum(len(each.pods) for each in plan.nodes if each.pool.name == "heavy") == 2
+    assert not plan.unschedulable
+
+
+def test_limits_hold_whichever_alternative_is_launched():
+    plan = solve(Problem([pod()], [pool(limits={"cpu": 10}, usage={"cpu": 4})]))
+    assert [each.name for each in plan.nodes[0].alternatives] == ["m.small", "m.medium"]
+
+
+def test_spot_is_planned_and_on_demand_stays_allowed():
+    (planned,) = solve(Problem([pod()], [pool(types=[instance_type("m.a", 2, "8Gi", 0.1, spot=0.04)])])).nodes
+    assert planned.offering.capacity_type == "spot"
+    assert planned.requirements.get(labels.CAPACITY_TYPE).only == {"spot", "on-demand"}
+
+
+def test_a_label_that_the_pool_leaves_open_takes_the_pods_value():
+    teams = [pod(team, nodeSelector={"team": team}) for team in ("red", "blue")]
+    plan = solve(Problem(teams, [pool(requirements=[expression("team", "Exists")])]))
+    assert sorted((each.custom_labels["team"], each.pods[0].name) for each in plan.nodes) == [
+        ("blue", "blue"),
+        ("red", "red"),
+    ]
+
+
+def test_the_reason_names_what_removed_each_pools_last_option():
+    pools = [
+        pool("full", limits={"nodes": 1}, usage={"nodes": 1}),
+        pool("tainted", taints=[taint("gpu")]),
+        pool("tiny", requirements=[expression(labels.INSTANCE_TYPE, "In", "m.small")]),
+    ]
+    ((_, reason),) = solve(Problem([pod(cpu="3")], pools)).unschedulable
+    assert reason.split("; ") == [
+        "NodePool full: another node would exceed its limit of 1 for nodes",
+        "NodePool tainted: the pod does not tolerate the taint gpu:NoSchedule",
+        "NodePool tiny: no remaining instance type has room for 3 of cpu",
+    ]
