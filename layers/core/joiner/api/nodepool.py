@@ -200,6 +200,10 @@ class Disruption(Spec):
     ] = Field(default_factory=lambda: (Budget(),))
 
 
+# The API server imposes this itself, on behalf of the scale subresource.
+_SCALABLE = Rule(f"must be at most {2**31 - 1}", None, lambda replicas: replicas < 2**31)
+
+
 class NodePoolSpec(Spec):
     template: Annotated[Template, Schema("The nodes that the pool launches.")]
     disruption: Annotated[Disruption, Schema("When nodes may be removed or replaced.")] = Field(
@@ -209,7 +213,9 @@ class NodePoolSpec(Spec):
         Field(default_factory=dict)
     )
     weight: Annotated[Int32 | None, Schema("Heavier pools are tried first.", minimum=1, maximum=100)] = None
-    replicas: Annotated[Int64 | None, Schema("A fixed number of nodes, which makes the pool static.", minimum=0)] = None
+    replicas: Annotated[
+        Int64 | None, Schema("A fixed number of nodes, which makes the pool static.", _SCALABLE, minimum=0)
+    ] = None
 
     RULES = (
         Rule(
