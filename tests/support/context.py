@@ -1,0 +1,99 @@
+"""A controller's context in this process, on the local cloud and, with `ctx`, a real control plane."""
+
+import time
+
+import pytest
+
+from joiner.api.crds import crds
+from joiner.aws.client import Aws
+from joiner.controllers.cache import Cache
+from joiner.controllers.context import Context
+from joiner.kube.connect import connect_kubeconfig
+from joiner.settings import Settings
+from joiner_sandbox.access import Authenticator
+from joiner_sandbox.control_plane import ControlPlane
+from joiner_sandbox.loopback import Server
+
+_ADMINISTRATOR = {
+    "PolicyArn": "arn:aws:eks::aws:policy/AmazonEKSClusterAdminPolicy",
+    "AccessScope": {"Type": "cluster"},
+}
+
+
+class RecordingLog:
+    def __init__(self):
+        self.lines = []
+
+    def info(self, message, **fields):
+        self.lines.append(message)
+
+    warning = exception = info
+
+
+class Eks:
+    """A control plane that admits IAM roles, as EKS does. `sign_ins` has the role behind each token that it checked."""
+
+    def __init__(self, plane, authenticator, sign_ins):
+        self.plane, self._authenticator, self.sign_ins = plane, authenticator, sign_ins
+
+    def admit(self, role):
+        entry = {"PrincipalArn": f"arn:aws:iam::1:role/{role}", "AccessPolicies": [_ADMINISTRATOR]}
+        self._authenticator.admit([entry])
+
+
+@pytest.fixture(scope="module")
+def _eks_server(_cloud_server, tmp_path_factory):
+    sign_ins = []
+
+    def identify(token):
+        sign_ins.append(role := _cloud_server.identify(token, _cloud_server.cluster_name))
+        return role
+
+    authenticator = Authenticator(identify)
+    with Server(authenticator.review) as webhook:
+        webhook.start()
+        with ControlPlane(tmp_path_factory.mktemp("eks"), token_webhook=webhook.url) as plane:
+            yield Eks(plane, authenticator, sign_ins)
+
+
+@pytest.fixture
+def eks(_eks_server, cloud):
+    """The cloud's cluster, with nothing installed. The tests of one file share it, and the objects in it."""
+    cloud.set_cluster(_eks_server.plane.url, _eks_server.plane.ca_file.read_text())
+    return _eks_server
+
+
+@pytest.fixture(scope="module")
+def _crds(_eks_server):
+    install_crds(_eks_server.plane)
+
+
+@pytest.fixture
+def ctx(_crds, eks, cloud, table, monkeypatch):
+    """A cold function with an empty account and table, signed in to `eks` as an administrator, with Joiner's CRDs."""
+    eks.admit("controller")
+    return cold_context(cloud, table, monkeypatch)
+
+
+def install_crds(plane, definitions=None):
+    """Returns the administrator's client."""
+    kube = connect_kubeconfig(plane.kubeconfig)
+    for crd in definitions or crds():
+        kube.apply(crd)
+    plane.kubectl("wait", "--for=condition=Established", "crds", "--all")
+    return kube
+
+
+def cold_context(cloud, table, monkeypatch, **tuning):
+    """Needs no cluster. It also sets the environment, so that a handler called here finds the same cloud and table."""
+    environment = {
+        "JOINER_CLUSTER_NAME": cloud.cluster_name,
+        "JOINER_TABLE_NAME": table._name,
+        "JOINER_PROVISIONING_QUEUE_URL": "unused",
+        "JOINER_LIFECYCLE_QUEUE_URL": "unused",
+        "JOINER_REFRESH_FUNCTION": "refresh",
+    }
+    for name, value in (cloud.credentials("controller") | environment).items():
+        monkeypatch.setenv(name, value)
+    settings = Settings(**tuning)
+    return Context(settings, Aws(settings.region), Cache(), RecordingLog(), lambda *_: None, time.time() + 300)
