@@ -1,0 +1,136 @@
+"""Manifests to apply to the sandbox, and views of what it then holds."""
+
+import json
+import time
+
+from joiner.api import labels
+from joiner.api.node import Node
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.pod import Pod
+from tests.support.launch import class_spec
+
+
+def node_class(name="default", **spec):
+    return _manifest("karpenter.k8s.aws/v1", "EC2NodeClass", name, class_spec(**spec))
+
+
+def one_of(key, *values):
+    return {"key": key, "operator": "In", "values": list(values)}
+
+
+def pool(name="default", *requirements, node_class="default", annotations=None, template=None, **spec):
+    """On-demand unless the requirements say otherwise. `template` adds to the template's spec."""
+    keyed = {each["key"]: each for each in (one_of(labels.CAPACITY_TYPE, "on-demand"), *requirements)}
+    reference = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": node_class}
+    node = {"nodeClassRef": reference, "requirements": list(keyed.values()), **(template or {})}
+    return _manifest("karpenter.sh/v1", "NodePool", name, {"template": {"spec": node}, **spec}, annotations)
+
+
+def deployment(name="web", replicas=1, cpu="1", memory="256Mi", *, alone=False, pod_annotations=None, **pod_spec):
+    """With `alone`, each replica needs a node of its own."""
+    selector = {"matchLabels": {"app": name}}
+    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu, "memory": memory}}}
+    if alone:
+        term = {"topologyKey": labels.HOSTNAME, "labelSelector": selector}
+        pod_spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    template = {
+        "metadata": {"labels": {"app": name}, "annotations": pod_annotations or {}},
+        "spec": {"containers": [container], **pod_spec},
+    }
+    return _manifest("apps/v1", "Deployment", name, {"replicas": replicas, "selector": selector, "template": template})
+
+
+def pod_budget(name="web", **spec):
+    return _manifest("policy/v1", "PodDisruptionBudget", name, {"selector": {"matchLabels": {"app": name}}, **spec})
+
+
+def _manifest(api_version, kind, name, spec, annotations=None):
+    metadata = {"name": name, "annotations": annotations or {}}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def claims(sandbox):
+    return sandbox.kube.list(NodeClaim)
+
+
+def nodes(sandbox):
+    return sandbox.kube.list(Node)
+
+
+def pods(sandbox, app=None):
+    return [pod for pod in sandbox.kube.list(Pod, "default", labels=f"app={app}" if app else "") if not pod.deleting]
+
+
+def events(sandbox, reason):
+    """The object's name and the message of each."""
+    found = json.loads(sandbox.kube.request("GET", "/api/v1/events", query={"fieldSelector": f"reason={reason}"}))
+    return [(each["involvedObject"]["name"], each["message"]) for each in found["items"]]
+
+
+def scale(sandbox, name, replicas):
+    sandbox.kubectl("scale", "deployment", name, f"--replicas={replicas}")
+
+
+def await_running(sandbox, count, app=None, timeout=90):
+    def running():
+        found = pods(sandbox, app)
+        return len(found) == count and all(pod.ready for pod in found) and found
+
+    return sandbox.wait_until(running, timeout, f"{count} running pods")
+
+
+def await_unschedulable(sandbox, count):
+    sandbox.wait_until(
+        lambda: sum(bool(pod.unschedulable_since) for pod in pods(sandbox)) == count, what="pending pods"
+    )
+
+
+def await_settled(sandbox, timeout=90):
+    """Waits until instances, initialized claims and nodes match one to one, and returns the claims."""
+
+    def settled():
+        found = claims(sandbox)
+        ids = sorted(claim.instance_id or "" for claim in found)
+        return (
+            all(claim.status.is_true("Initialized") and not claim.deleting for claim in found)
+            and ids == sorted(each.id for each in sandbox.cloud.instances())
+            and ids == sorted(node.instance_id for node in nodes(sandbox))
+            and [found]
+        )
+
+    return sandbox.wait_until(settled, timeout, "instances, claims and nodes to match")[0]
+
+
+def await_nothing_left(sandbox, timeout=90):
+    def empty():
+        return not (sandbox.cloud.instances() or claims(sandbox) or nodes(sandbox))
+
+    sandbox.wait_until(empty, timeout, "every instance, claim and node to go")
+
+
+def by_hand(sandbox, *functions):
+    """From here on, these functions run only when the test invokes them."""
+    for function in functions:
+        sandbox.lambdas.pause(function)
+    sandbox.wait_until(lambda: not any(map(sandbox.lambdas.running, functions)), what="invocations to end")
+
+
+def sqs_event(sandbox, queue, *bodies):
+    arn = f"arn:aws:sqs:us-east-1:123456789012:{sandbox.storage.queue_name(queue)}"
+    attributes = {"ApproximateReceiveCount": "1", "SentTimestamp": str(int(time.time() * 1000))}
+    common = {"receiptHandle": "none", "attributes": attributes, "eventSource": "aws:sqs", "eventSourceARN": arn}
+    texts = (body if isinstance(body, str) else json.dumps(body) for body in bodies)
+    return {"Records": [{"messageId": str(index), "body": text, **common} for index, text in enumerate(texts)]}
+
+
+def provision_event(sandbox):
+    return sqs_event(sandbox, "provisioning", {"version": 1, "kind": "provision", "firstSent": time.time()})
+
+
+def provision(sandbox):
+    assert sandbox.invoke("provision", provision_event(sandbox)) == {"batchItemFailures": []}
+
+
+def lifecycle(sandbox, *names):
+    event = sqs_event(sandbox, "lifecycle", {"version": 1, "kind": "lifecycle", "claims": names})
+    assert sandbox.invoke("lifecycle", event) == {"batchItemFailures": []}

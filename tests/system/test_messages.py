@@ -1,0 +1,104 @@
+"""Messages are hints: they may repeat, race or be nonsense."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from joiner.api import labels
+from joiner.api.records import Placement
+from tests.support import cluster
+from tests.support.cluster import deployment, node_class, one_of, pool
+
+LARGE = one_of(labels.INSTANCE_TYPE, "m5.large")
+
+
+def queued(sandbox, queue):
+    return [message.body for message in sandbox.cloud.queues.peek(sandbox.storage.queue_name(queue))]
+
+
+def test_every_message_sent_twice_launches_nothing_extra(sandbox):
+    sandbox.cloud.queues.tamper = lambda queue, body: [0, 0]
+    sandbox.apply([node_class(), pool("default", LARGE), deployment(replicas=4)])
+
+    cluster.await_running(sandbox, 4)
+    assert len(cluster.await_settled(sandbox)) == len(sandbox.cloud.instances(all=True)) == 4
+
+
+def test_passes_that_race_stay_within_a_pools_limit(sandbox):
+    cluster.by_hand(sandbox, "provision")
+    sandbox.apply([node_class(), pool("default", LARGE, limits={"cpu": "6"}), deployment(replicas=8)])
+    cluster.await_unschedulable(sandbox, 8)
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(lambda _: cluster.provision(sandbox), range(6)))
+
+    assert len(cluster.claims(sandbox)) == len(sandbox.cloud.instances()) == 3
+
+
+def test_pods_stay_with_the_booting_nodes_that_were_planned_for_them(sandbox):
+    cluster.by_hand(sandbox, "provision", "lifecycle")
+    sizes = [deployment(f"app{cpu}", 3, f"{cpu}m") for cpu in (300, 700, 1100, 1700)]
+    sandbox.apply([node_class(), pool("default", one_of(labels.INSTANCE_TYPE, "m5.xlarge")), *sizes])
+    cluster.await_unschedulable(sandbox, 12)
+    cluster.provision(sandbox)
+    planned = {claim.name: set(Placement.on(claim).pods) for claim in cluster.claims(sandbox)}
+
+    sandbox.apply(deployment("late", cpu="10m"))
+    cluster.await_unschedulable(sandbox, 13)
+    sandbox.lambdas.make_cold()
+    cluster.provision(sandbox)
+
+    now = {claim.name: set(Placement.on(claim).pods) for claim in cluster.claims(sandbox)}
+    assert now.keys() == planned.keys()
+    assert all(planned[name] <= now[name] for name in planned)
+    assert sum(map(len, now.values())) == 13
+
+
+def test_a_waiting_claim_has_one_timer_however_many_messages_name_it(sandbox):
+    cluster.by_hand(sandbox, "provision", "lifecycle")
+    startup = {"startupTaints": [{"key": "never-lifted", "effect": "NoSchedule"}]}
+    sandbox.apply([node_class(), pool(template=startup), deployment()])
+    cluster.await_unschedulable(sandbox, 1)
+    cluster.provision(sandbox)
+    [claim] = cluster.claims(sandbox)
+
+    def timers():
+        return [body for body in queued(sandbox, "lifecycle") if json.loads(body).get("timer")]
+
+    for _ in range(5):
+        cluster.lifecycle(sandbox, claim.name)
+    for _ in range(3):
+        due = timers()
+        sandbox.cloud.queues.purge()
+        sandbox.invoke("lifecycle", cluster.sqs_event(sandbox, "lifecycle", *due, *due))
+        assert len(timers()) == 1
+
+
+@pytest.mark.parametrize(
+    ("function", "queue", "body", "cause"),
+    [
+        ("provision", "provisioning", '{"version": 7, "kind": "provision", "firstSent": 1}', "version"),
+        ("lifecycle", "lifecycle", "not json", "Invalid JSON"),
+        ("interruption", "interruption", '{"source": "aws.s3", "detail-type": "x", "detail": {}}', "aws.s3"),
+    ],
+)
+def test_a_malformed_message_is_logged_with_its_cause_and_dead_lettered(sandbox, function, queue, body, cause):
+    sandbox.send(queue, body)
+
+    assert sandbox.wait_until(lambda: queued(sandbox, f"{queue}-dlq"), what="a dead letter") == [body]
+    lines = [json.loads(line) for line in sandbox.logs(function).splitlines() if "Malformed message" in line]
+    assert lines
+    assert all(cause in line["cause"] for line in lines)
+
+
+def test_a_malformed_message_fails_alone(sandbox):
+    cluster.by_hand(sandbox, "provision")
+    sandbox.apply([node_class(), pool(), deployment()])
+    cluster.await_unschedulable(sandbox, 1)
+    good = cluster.provision_event(sandbox)["Records"][0]["body"]
+
+    reply = sandbox.invoke("provision", cluster.sqs_event(sandbox, "provisioning", "{}", good))
+
+    assert reply == {"batchItemFailures": [{"itemIdentifier": "0"}]}
+    assert len(sandbox.cloud.instances()) == 1
