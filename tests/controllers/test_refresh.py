@@ -1,3 +1,5 @@
+import json
+from dataclasses import replace
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -30,7 +32,7 @@ def published(ctx):
     return store.read(ctx.table, store.current(ctx.table, ctx.now()))
 
 
-def test_the_handler_publishes_what_aws_offers(ctx, request):
+def test_the_handler_publishes_what_aws_offers(ctx, request, capsys):
     wiring._environment.cache_clear()
     request.addfinalizer(wiring._environment.cache_clear)
     lambda_context = SimpleNamespace(
@@ -45,13 +47,16 @@ def test_the_handler_publishes_what_aws_offers(ctx, request):
     assert reply["onDemandReadAt"] == reply["spotReadAt"] == reply["publishedAt"]
     assert (catalog.facts, catalog.zones, catalog.on_demand) == (bundled().facts, bundled().zones, bundled().on_demand)
     assert 0 < catalog.price("m5.large", "us-east-1a", "spot") < 0.096
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["PriceRefreshFailures"] == [0]
 
 
 def test_prices_that_cannot_be_read_stay_as_they_were(ctx, no_prices):
     then = ctx.now().replace(microsecond=0) - timedelta(hours=1)
     last = only("m5.large").priced({"m5.large": 0.5}, {"m5.large": {"us-east-1a": 0.2}})
     store.publish(ctx.table, last, then, on_demand_read_at=then, spot_read_at=then)
-    publication = refresh(ctx)
+    metrics = {}
+    publication = refresh(replace(ctx, metric=metrics.__setitem__))
+    assert metrics == {"PriceRefreshFailures": 2}
     assert (published(ctx).on_demand, published(ctx).spot) == (last.on_demand, last.spot)
     assert (publication.on_demand_read_at, publication.spot_read_at) == (then, then)
     assert sum(f"keeping those of {then:%Y-%m-%d}" in line for line in ctx.log.lines) == 2

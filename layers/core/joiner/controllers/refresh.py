@@ -32,6 +32,8 @@ def refresh(ctx: Context) -> store.Publication:
         spot, spot_read_at = spot_prices(ctx.aws, now), now
     except AwsError as error:
         _report(ctx, "Spot", error, spot_read_at, "pricing spot as on-demand")
+    # Zero is reported too, so that an alarm can tell success from a function that never ran.
+    ctx.metric("PriceRefreshFailures", (on_demand_read_at != now) + (spot_read_at != now))
     catalog = region.priced(on_demand, spot)
     publication = store.publish(ctx.table, catalog, now, on_demand_read_at=on_demand_read_at, spot_read_at=spot_read_at)
     ctx.log.info(
@@ -59,4 +61,3 @@ def _last_good(ctx: Context) -> _LastGood:
 def _report(ctx: Context, kind: str, error: AwsError, read_at: datetime | None, last_resort: str) -> None:
     instead = f"keeping those of {read_at:%Y-%m-%d %H:%M} UTC" if read_at else last_resort
     ctx.log.warning(f"{kind} prices could not be read; {instead}", error=str(error))
-    ctx.metric("PriceRefreshFailures", 1)
