@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from botocore.loaders import create_loader
 
 from joiner.api.crds import crds
 from joiner.aws.client import Aws
@@ -14,6 +15,8 @@ from joiner_sandbox.access import Authenticator
 from joiner_sandbox.control_plane import ControlPlane
 from joiner_sandbox.loopback import Server
 
+# Each session would otherwise read the services' descriptions again, which is a quarter of a test's time.
+_LOADER = create_loader()
 _ADMINISTRATOR = {
     "PolicyArn": "arn:aws:eks::aws:policy/AmazonEKSClusterAdminPolicy",
     "AccessScope": {"Type": "cluster"},
@@ -96,4 +99,6 @@ def cold_context(cloud, table, monkeypatch, **tuning):
     for name, value in (cloud.credentials("controller") | environment).items():
         monkeypatch.setenv(name, value)
     settings = Settings(**tuning)
-    return Context(settings, Aws(settings.region), Cache(), RecordingLog(), lambda *_: None, time.time() + 300)
+    aws = Aws(settings.region)
+    aws.session._session.register_component("data_loader", _LOADER)
+    return Context(settings, aws, Cache(), RecordingLog(), lambda *_: None, time.time() + 300)
