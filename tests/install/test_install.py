@@ -1,0 +1,190 @@
+"""The real handler, in a process of its own, signing in to a real control plane as EKS would let it."""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import joiner_shim
+from joiner.kube.connect import connect_kubeconfig
+from joiner_functions.install import ANSWER_RESERVE_SECONDS
+from joiner_sandbox.isolation import child_environment
+from joiner_sandbox.loopback import Reply, Server
+
+pytestmark = pytest.mark.slow
+
+INVOKE = """
+import json, sys, types
+from joiner_functions.install import handler
+handler(json.load(sys.stdin), types.SimpleNamespace(
+    function_name="install", memory_limit_in_mb=512, invoked_function_arn="arn", aws_request_id="1",
+    get_remaining_time_in_millis=lambda: int(sys.argv[1]) * 1000,
+))
+"""
+CRDS = {"ec2nodeclasses.karpenter.k8s.aws", "nodeclaims.karpenter.sh", "nodepools.karpenter.sh"}
+CONTROLLERS = {"clusterrole/joiner", "clusterrolebinding/joiner", "flowschema/joiner"}
+SHIM_KINDS = ("clusterrole", "clusterrolebinding", "configmap", "deployment", "priorityclass", "serviceaccount")
+SHIM = {f"{kind}/joiner-shim" for kind in SHIM_KINDS}
+POOL = """
+apiVersion: karpenter.sh/v1
+kind: NodePool
+metadata: {name: kept}
+spec: {template: {spec: {requirements: [], nodeClassRef: {group: karpenter.k8s.aws, kind: EC2NodeClass, name: a}}}}
+"""
+
+
+@pytest.fixture
+def stack(eks, cloud):
+    eks.admit("install")
+    return Stack(eks.plane, cloud)
+
+
+class Stack:
+    def __init__(self, plane, cloud):
+        self.plane, self.cloud = plane, cloud
+
+    def request(self, request_type, *, shim="true", role="install", cluster="demo", seconds=60, lost_answers=0):
+        """Returns the one answer that CloudFormation accepted."""
+        answers = []
+
+        def receive(_, body):
+            answers.append(body)
+            return Reply({}, 503 if len(answers) <= lost_answers else 200)
+
+        variables = self.cloud.credentials(role) | {
+            "JOINER_CLUSTER_NAME": cluster,
+            "JOINER_TABLE_NAME": "table",
+            "JOINER_PROVISIONING_QUEUE_URL": f"{self.cloud.url}/1/provisioning",
+            "JOINER_LIFECYCLE_QUEUE_URL": f"{self.cloud.url}/1/lifecycle",
+            "JOINER_REFRESH_FUNCTION": "refresh",
+        }
+        with Server(receive) as cloudformation:
+            cloudformation.start()
+            event = {
+                "RequestType": request_type,
+                "ResponseURL": f"{cloudformation.url}/answer?signature=private",
+                "StackId": "stack",
+                "RequestId": "request",
+                "LogicalResourceId": "Installation",
+                "ResourceProperties": {"Shim": shim},
+            } | ({} if request_type == "Create" else {"PhysicalResourceId": "joiner"})
+            done = subprocess.run(
+                [sys.executable, "-c", INVOKE, str(ANSWER_RESERVE_SECONDS + seconds)],
+                input=json.dumps(event),
+                env=child_environment(variables),
+                capture_output=True,
+                text=True,
+            )
+        print(done.stdout, done.stderr)
+        assert done.returncode == 0
+        assert "private" not in done.stdout + done.stderr
+        (answer,) = answers[lost_answers:]
+        assert (answer["PhysicalResourceId"], answer["RequestId"]) == ("joiner", "request")
+        return answer
+
+    def get(self, *args):
+        return json.loads(self.plane.kubectl("get", "--namespace=kube-system", "--output=json", *args))
+
+    def installed(self):
+        found = self.get(",".join([*SHIM_KINDS, "flowschema"]), "--selector=app.kubernetes.io/part-of=joiner")
+        return {f"{each['kind'].lower()}/{each['metadata']['name']}" for each in found["items"]}
+
+    def crds(self):
+        return {each["metadata"]["name"] for each in self.get("crds")["items"]}
+
+
+def test_creating_installs_everything_though_no_node_can_run_the_shim(stack):
+    assert stack.request("Create")["Status"] == "SUCCESS"
+
+    assert stack.crds() == CRDS
+    assert stack.installed() == CONTROLLERS | SHIM
+    assert stack.get("configmap", "joiner-shim")["data"] == {"shim.py": joiner_shim.source()}
+    assert stack.get("nodes")["items"] == []
+    stack.plane.kubectl(
+        "wait", "--namespace=kube-system", "--for=create", "pod", "--selector=joiner/shim", "--timeout=120s"
+    )
+    pod = stack.get("pods", "--selector=joiner/shim")["items"][0]["spec"]
+    assert pod["priority"] < 0
+    assert pod["containers"][0]["resources"]["requests"] == {"cpu": "0", "memory": "0"}
+
+
+def test_each_identity_may_do_its_job_and_no_more(stack):
+    stack.request("Create")
+    kube = connect_kubeconfig(stack.plane.kubeconfig)
+
+    def may(who, verb, resource, group=""):
+        resource, _, subresource = resource.partition("/")
+        action = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+        review = {"spec": who | {"resourceAttributes": action}}
+        reply = kube.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", body=review)
+        return json.loads(reply)["status"]["allowed"]
+
+    function = {"user": "joiner:lifecycle", "groups": ["joiner:controllers"]}
+    assert may(function, "create", "pods/eviction")
+    assert may(function, "patch", "nodeclaims/status", "karpenter.sh")
+    assert may(function, "list", "volumeattachments", "storage.k8s.io")
+    assert not may(function, "get", "secrets")
+    assert not may(function, "create", "pods")
+    assert not may(function, "delete", "nodepools", "karpenter.sh")
+    shim = {"user": "system:serviceaccount:kube-system:joiner-shim"}
+    assert may(shim, "watch", "pods")
+    assert not may(shim, "delete", "nodeclaims", "karpenter.sh")
+
+
+def test_updates_switch_the_shim_off_and_on(stack):
+    stack.request("Create")
+
+    assert stack.request("Update", shim="false")["Status"] == "SUCCESS"
+    assert stack.installed() == CONTROLLERS
+    assert stack.request("Update")["Status"] == "SUCCESS"
+    assert stack.installed() == CONTROLLERS | SHIM
+
+
+def test_deleting_keeps_the_crds_and_what_they_hold(stack):
+    stack.request("Create")
+    stack.plane.kubectl("apply", "--filename=-", input=POOL)
+
+    assert stack.request("Delete")["Status"] == "SUCCESS"
+
+    assert stack.installed() == set()
+    assert stack.crds() == CRDS
+    assert "deletionTimestamp" not in stack.get("nodepool", "kept")["metadata"]
+    assert {call.action for call in stack.cloud.calls} == {"DescribeCluster"}
+
+
+def test_it_waits_for_its_access_entry_to_take_effect(stack, eks):
+    stack.cloud.faults.fail("DescribeCluster", "AccessDeniedException")
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(stack.request, "Create", role="late")
+        while eks.sign_ins.count("late") < 3 and not answer.done():
+            time.sleep(0.05)
+        assert not answer.done()
+        eks.admit("late")
+
+    assert answer.result()["Status"] == "SUCCESS"
+
+
+def test_a_cluster_that_never_admits_it_fails_the_stack_with_advice_and_lets_it_roll_back(stack):
+    created = stack.request("Create", role="stranger", seconds=5)
+
+    assert created["Status"] == "FAILED"
+    assert "authentication mode must be API" in created["Reason"]
+    assert stack.request("Delete", role="stranger", seconds=1)["Status"] == "SUCCESS"
+
+
+def test_a_missing_cluster_fails_a_creation_but_not_a_deletion(stack):
+    created = stack.request("Create", cluster="gone")
+
+    assert created["Status"] == "FAILED"
+    assert "No cluster found for name: gone" in created["Reason"]
+    assert stack.request("Delete", cluster="gone")["Status"] == "SUCCESS"
+
+
+def test_a_bad_property_is_answered_even_if_the_first_answer_is_lost(stack):
+    answer = stack.request("Create", shim="perhaps", lost_answers=1)
+
+    assert answer["Status"] == "FAILED"
+    assert "Shim" in answer["Reason"]
