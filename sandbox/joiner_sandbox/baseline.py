@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 
 from joiner.api.base import Json
-from joiner_sandbox.api_client import ApiClient
+from joiner_sandbox.api_client import ApiClient, ApiError
 from joiner_sandbox.errors import SandboxError
 
 # Owners come before what they own, or it would be made again.
@@ -44,12 +44,22 @@ class Baseline:
         }
 
     def restore(self) -> None:
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + 300
         while left := [plural for root, plurals in _KINDS.items() for plural in plurals if self._remove(root, plural)]:
             if time.monotonic() > deadline:
                 raise SandboxError(f"Could not clear the cluster of {', '.join(left)}.")
         for namespace in {event["metadata"]["namespace"] for event in self._api.items("/api/v1/events")}:
-            self._api.request("DELETE", f"/api/v1/namespaces/{namespace}/events")
+            self._empty(f"/api/v1/namespaces/{namespace}/events")
+
+    def _empty(self, collection: str) -> None:
+        # With thousands of objects the server can run out of time, and what it has deleted by then stays deleted.
+        for attempts_left in reversed(range(10)):
+            try:
+                self._api.request("DELETE", collection, _NOW)
+                return
+            except ApiError as error:
+                if error.status not in (0, 504) or not attempts_left:
+                    raise
 
     def _remove(self, root: str, plural: str) -> bool:
         """Whether there was anything to remove."""
@@ -68,7 +78,7 @@ class Baseline:
                         "PATCH", f"{collection}/{meta['name']}", released, content_type="merge-patch+json"
                     )
             if len(added) == len(items):
-                self._api.request("DELETE", collection, _NOW)
+                self._empty(collection)
                 continue
             for meta in added:
                 self._api.if_found("DELETE", f"{collection}/{meta['name']}", _NOW)

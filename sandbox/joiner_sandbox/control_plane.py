@@ -96,6 +96,7 @@ class ControlPlane:
             f"--service-cluster-ip-range={SERVICE_CIDR}",
             "--allow-privileged",
             "--profiling=false",
+            "--delete-collection-workers=8",
         ]
         if self._token_webhook:
             _write_kubeconfig(self.directory / "webhook.kubeconfig", {"server": self._token_webhook}, {})

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from joiner_cli.main import app
 from tests.support.processes import left_in, working_in
 
 JOINER = Path(sys.executable).with_name("joiner")
+MANIFESTS = files("joiner_sandbox.demo") / "manifests.yaml"
 
 
 def joiner(*arguments):
@@ -31,11 +33,19 @@ def test_up_leaves_a_usable_sandbox_and_down_leaves_nothing(tmp_path):
         assert any("kube-apiserver" in command for command in working_in(tmp_path))
         assert "nodeclaims.karpenter.sh" in shell("kubectl get crds -o name")
         assert shell("kubectl get deployments --all-namespaces -o name") == ""
-        clusters = "import boto3; print(boto3.client('eks').describe_cluster(name='demo')['cluster']['status'])"
-        assert shell(f'{sys.executable} -c "{clusters}"') == "ACTIVE\n"
         resources = json.loads((tmp_path / "template.json").read_text())["Resources"].values()
         functions = [each["Properties"] for each in resources if each["Type"] == "AWS::Lambda::Function"]
         assert {each["Environment"]["Variables"]["JOINER_MIN_DRAIN_SECONDS"] for each in functions} == {"7.0"}
+
+        shell(f"kubectl apply -f '{MANIFESTS}' && kubectl scale deployment/web --replicas=1")
+        shell("kubectl wait pods --all --for=condition=PodScheduled=False --timeout=60s")
+        # Sooner than the schedule would.
+        sweep = "import boto3; boto3.client('lambda').invoke(FunctionName='joiner-demo-sweep', InvocationType='Event')"
+        shell(f"'{sys.executable}' -c \"{sweep}\"")
+        shell("kubectl wait deployment/web --for=jsonpath={.status.readyReplicas}=1 --timeout=120s")
+        node = shell("kubectl get nodes -o name").strip()
+        assert invoke("sandbox", "interrupt", node, "--dir", tmp_path).exit_code == 0
+        shell(f"kubectl wait {node} --for=jsonpath={{.metadata.deletionTimestamp}} --timeout=60s")
 
         again = invoke("sandbox", "up", "--dir", tmp_path)
         assert (again.exit_code, "already running" in again.stderr) == (1, True)

@@ -29,7 +29,8 @@ INTRODUCTION = f"""\
 [bold]Joiner demo[/]. Everything runs on this machine; nothing touches AWS.
 [green]Real[/]       the Kubernetes control plane, Joiner's Lambda handlers and its shim
 [yellow]Simulated[/]  EC2, SQS, DynamoDB, the Lambda service, spot prices and the nodes
-[yellow]Sped up[/]    nodes boot in {BOOT_SECONDS} s, the sweep runs every {SWEEP_SECONDS} s, and waits are short
+[yellow]Sped up[/]    nodes boot in {BOOT_SECONDS} s, the sweep runs every {SWEEP_SECONDS} s, waits are short, and a
+           cold start skips most imports; times here do not predict times on AWS
 """
 
 

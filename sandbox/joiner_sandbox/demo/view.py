@@ -52,7 +52,7 @@ def _totals(snapshot: Snapshot) -> str:
 
 
 def _machines(snapshot: Snapshot) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, padding=0)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=0)
     for heading in ("NodeClaim", "Type", "Zone", "Capacity", "State"):
         table.add_column(heading, no_wrap=True)
     for heading in ("Pods", "$/hour"):
