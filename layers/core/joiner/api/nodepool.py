@@ -22,6 +22,7 @@ from joiner.api.schema import (
     Schema,
     Spec,
 )
+from joiner.api.switches import Switches, read_switches
 from joiner.api.taints import Taint
 
 _BOUNDS = ["Gt", "Lt", "Gte", "Lte"]
@@ -261,6 +262,10 @@ class NodePool(CustomResource):
     @property
     def node_class_name(self) -> str:
         return self.spec.template.spec.node_class_ref.name
+
+    @property
+    def switches(self) -> Switches:
+        return read_switches(self.annotations)
 
     @property
     def requirements(self) -> Requirements:

@@ -31,6 +31,9 @@ class BudgetSpec(Model):
 
 class BudgetStatus(Model):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
 
 
 class PodDisruptionBudget(KubeObject):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 
+from joiner.api import labels
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
@@ -14,6 +15,7 @@ from joiner.api.pod import Pod
 from joiner.api.records import Disruption
 from joiner.api.workloads import DaemonSet, PodDisruptionBudget
 from joiner.catalog.types import InstanceType
+from joiner.cluster.protection import Protections
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,11 @@ class Member:
     @property
     def leaving(self) -> bool:
         return self.deleting or is_leaving(self.claim)
+
+    @property
+    def protected(self) -> bool:
+        """Whether the node itself is annotated against voluntary disruption."""
+        return any(each and each.annotations.get(labels.DO_NOT_DISRUPT) == "true" for each in (self.node, self.claim))
 
     @property
     def workloads(self) -> list[Pod]:
@@ -74,6 +81,10 @@ class Snapshot:
     pods: Sequence[Pod]
     daemon_sets: Sequence[DaemonSet] = ()
     disruption_budgets: Sequence[PodDisruptionBudget] = ()
+
+    @cached_property
+    def protections(self) -> Protections:
+        return Protections(self.disruption_budgets, self.now)
 
     @cached_property
     def pods_by_node(self) -> Mapping[str, Sequence[Pod]]:

@@ -7,6 +7,7 @@ from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
+from joiner.cluster.protection import protecting_annotation
 from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
@@ -16,7 +17,6 @@ from joiner.controllers.lifecycle.outcome import Outcome, Wait
 from joiner.controllers.lifecycle.taints import set_closed
 from joiner.controllers.parallel import in_parallel
 from joiner.disruption.drain import next_wave
-from joiner.disruption.protection import is_protected
 from joiner.kube.eviction import evict
 
 
@@ -45,7 +45,7 @@ def drain(ctx: Context, claim: NodeClaim, node: Node) -> Outcome:
 
 
 def _evict(ctx: Context, pod: Pod) -> str | None:
-    if is_protected(pod, ctx.now()):
-        return f"Pod {pod.key} is annotated {labels.DO_NOT_DISRUPT}"
+    if annotation := protecting_annotation(pod, ctx.now()):
+        return f"Pod {pod.key} is annotated {annotation}"
     refusal = evict(ctx.kube, pod)
     return refusal and f"Pod {pod.key} cannot be evicted: {refusal}"
