@@ -1,10 +1,24 @@
 """The `joiner` command. Command modules import the CDK, moto and the AWS SDK only when they run."""
 
+from typing import Any
+
 import typer
+from typer.core import TyperGroup
 
 from joiner_cli import demo, sandbox
+from joiner_cli.console import Failure, say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Failure as failure:
+            say(f"Error: {failure}")
+            raise typer.Exit(1) from failure
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")
 

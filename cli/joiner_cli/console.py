@@ -1,0 +1,60 @@
+"""What the commands share: options, output and errors. Results go to standard output, messages to standard error."""
+
+import json
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class Failure(Exception):
+    """Ends the command with status 1. It may be raised from anywhere, and its message is all that the user sees."""
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Files = Annotated[
+    list[str],
+    typer.Option(
+        "-f", "--filename", metavar="PATH", help="A file, a folder, or - for standard input. May be repeated."
+    ),
+]
+Output = Annotated[Format, typer.Option("-o", "--output", help="A table for people, or JSON for scripts.")]
+
+
+def printable(text: str) -> str:
+    """Names come from files and clusters, and must not be able to drive the terminal."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(message: str) -> None:
+    typer.echo(printable(message), err=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}")
+
+
+def show(line: str = "") -> None:
+    typer.echo(printable(line))
+
+
+def show_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def show_table(headings: list[str], rows: list[list[str]]) -> None:
+    """Aligned as kubectl does it. No cell is wrapped or cut, so that the output can be searched."""
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    typer.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
