@@ -1,11 +1,12 @@
 """The custom resource that installs the CRDs, RBAC and the shim."""
 
-from typing import Any
+from typing import Any, Literal
 
 from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import BaseModel, Field
 
 import joiner_shim
+from joiner.api.manifests import Rights
 from joiner.aws.cloudformation import ResourceRequest, answer
 from joiner.controllers.install import InstallFailed, install, uninstall
 from joiner_functions.wiring import context, logger
@@ -18,6 +19,8 @@ ANSWER_RESERVE_SECONDS = 100
 
 class Properties(BaseModel):
     shim: bool = Field(alias="Shim")
+    mode: Literal["active", "observe"] = Field("active", alias="Mode")
+    surge: bool = Field(False, alias="Surge")
 
 
 def _carry_out(request: ResourceRequest, lambda_context: LambdaContext) -> None:
@@ -26,7 +29,8 @@ def _carry_out(request: ResourceRequest, lambda_context: LambdaContext) -> None:
     if request.request_type == "Delete":
         uninstall(ctx, joiner_shim.source())
     else:
-        install(ctx, joiner_shim.source(), with_shim=Properties.model_validate(request.resource_properties).shim)
+        wanted = Properties.model_validate(request.resource_properties)
+        install(ctx, joiner_shim.source(), Rights(wanted.mode == "observe", wanted.surge), with_shim=wanted.shim)
 
 
 @logger.inject_lambda_context(log_event=False)

@@ -31,7 +31,7 @@ def stack_settings(*, shim: bool = True, tuning: Mapping[str, Any] | None = None
     if unknown := set(tuning or {}) - set(Tuning.model_fields):
         raise SandboxError(f"No setting is called {min(unknown)}. There are: {', '.join(Tuning.model_fields)}.")
     try:
-        return JoinerSettings(cluster_name=CLUSTER_NAME, shim=shim, tuning=dict(tuning or {}))
+        return JoinerSettings(cluster_name=CLUSTER_NAME, shim=shim, surge=True, tuning=dict(tuning or {}))
     except ValidationError as error:
         raise SandboxError(explain(error, "settings")) from error
 

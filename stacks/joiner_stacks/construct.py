@@ -107,6 +107,8 @@ class Joiner(Construct):
         shape = _SHAPES[name]
         environment = self._settings.tuning | {
             "cluster_name": self._cluster,
+            "mode": self._settings.mode,
+            "surge": str(self._settings.surge).lower(),
             "table_name": self._table.table_name,
             "provisioning_queue_url": self._queues["provisioning"].queue_url,
             "lifecycle_queue_url": self._queues["lifecycle"].queue_url,
@@ -139,7 +141,12 @@ class Joiner(Construct):
             service_token=self._functions["install"].function_arn,
             service_timeout=Duration.minutes(15),
             # CloudFormation calls only when a property changes, and the manifests are in the code.
-            properties={"Shim": str(self._settings.shim).lower(), "Revision": bundling.source_digest()},
+            properties={
+                "Mode": self._settings.mode,
+                "Surge": str(self._settings.surge).lower(),
+                "Shim": str(self._settings.shim).lower(),
+                "Revision": bundling.source_digest(),
+            },
         )
         installation.node.add_dependency(access.installer_entry(self, self._cluster, self._roles["install"]))
         for name in _CONTROLLERS:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
 
@@ -23,6 +23,10 @@ class JoinerSettings(BaseModel):
     model_config = _STRICT
 
     cluster_name: str
+    mode: Literal["active", "observe"] = "active"
+    """`observe` grants read-only rights over EC2 and the cluster, and reports what `active` would do."""
+    surge: bool = False
+    """Grant the rights over workloads that a surge needs."""
     node_roles: tuple[str, ...] | None = None
     """The only IAM roles that nodes may be given, by name or ARN. Default: `KarpenterNodeRole-<cluster_name>`."""
     shim: bool = True

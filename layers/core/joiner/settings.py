@@ -1,5 +1,7 @@
 """The functions' environment, which the stack fills in."""
 
+from typing import Literal
+
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -34,3 +36,7 @@ class Settings(Tuning):
     provisioning_queue_url: str
     lifecycle_queue_url: str
     refresh_function: str
+    # In observe mode the functions may only read EC2 and the cluster.
+    mode: Literal["active", "observe"] = "active"
+    # Whether the stack granted the rights over workloads that a surge needs.
+    surge: bool = False

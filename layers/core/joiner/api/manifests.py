@@ -32,6 +32,8 @@ _CONTROLLER_RULES = (
     ("", "pods/eviction", "create"),
     ("", "events", "create patch"),
 )
+# Added by the stack's `surge` setting.
+_SURGE_RULES: tuple[tuple[str, str, str], ...] = ()
 _SHIM_RULES = (
     ("", "nodes pods", "list watch"),
     ("karpenter.sh", "nodeclaims nodepools", "list watch"),
@@ -48,11 +50,26 @@ class Shim:
     image: str = SHIM_IMAGE
 
 
-def manifests(shim: Shim | None) -> list[Json]:
-    return [*crds(), *controller_manifests(), *(shim_manifests(shim) if shim else ())]
+@dataclass(frozen=True)
+class Rights:
+    """What the functions may do in the cluster."""
+
+    observe: bool = False
+    surge: bool = False
+
+    def rules(self) -> tuple[tuple[str, str, str], ...]:
+        rules = (*_CONTROLLER_RULES, *(_SURGE_RULES if self.surge else ()))
+        if not self.observe:
+            return rules
+        reads = ((group, on, [each for each in verbs.split() if each in _READ.split()]) for group, on, verbs in rules)
+        return tuple((group, on, " ".join(verbs)) for group, on, verbs in reads if verbs)
 
 
-def controller_manifests() -> list[Json]:
+def manifests(rights: Rights, shim: Shim | None) -> list[Json]:
+    return [*crds(), *controller_manifests(rights), *(shim_manifests(shim) if shim else ())]
+
+
+def controller_manifests(rights: Rights) -> list[Json]:
     group = {"kind": "Group", "apiGroup": _RBAC, "name": CONTROLLERS_GROUP}
     everything = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"], "namespaces": ["*"], "clusterScope": True}
     # An overloaded API server would otherwise queue the functions with ordinary users, just when nodes are needed.
@@ -65,7 +82,7 @@ def controller_manifests() -> list[Json]:
         ],
     }
     return [
-        *_granted("joiner", _CONTROLLER_RULES, group),
+        *_granted("joiner", rights.rules(), group),
         _object("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "joiner", spec=flow),
     ]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from joiner.api.base import Json
 from joiner.api.installation import NAMESPACE
-from joiner.api.manifests import Shim, controller_manifests, manifests, shim_manifests
+from joiner.api.manifests import Rights, Shim, controller_manifests, manifests, shim_manifests
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
 from joiner.controllers.context import Context
 from joiner.kube.client import Kube
@@ -39,9 +39,9 @@ class _NotYet(Exception):
     pass
 
 
-def install(ctx: Context, shim_source: str, *, with_shim: bool) -> None:
+def install(ctx: Context, shim_source: str, rights: Rights, *, with_shim: bool) -> None:
     shim = _shim(ctx, shim_source)
-    wanted = manifests(shim if with_shim else None)
+    wanted = manifests(rights, shim if with_shim else None)
     for manifest in wanted:
         _persist(ctx, "apply", manifest, _apply)
     for manifest in wanted:
@@ -55,7 +55,7 @@ def install(ctx: Context, shim_source: str, *, with_shim: bool) -> None:
 def uninstall(ctx: Context, shim_source: str) -> None:
     """Best effort: what is left behind is harmless without the stack's roles, and must not block their deletion."""
     try:
-        _remove(ctx, controller_manifests() + shim_manifests(_shim(ctx, shim_source)))
+        _remove(ctx, controller_manifests(Rights()) + shim_manifests(_shim(ctx, shim_source)))
     except InstallFailed as error:
         ctx.log.warning("left the shim and RBAC behind, if the cluster still exists", cause=str(error))
     else:
