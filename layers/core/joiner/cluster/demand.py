@@ -66,6 +66,12 @@ def problem(
         nodes=nodes,
         daemon_sets=[each for each in snapshot.daemon_sets if not each.deleting],
         pinned=pins(staying, snapshot.now, settle),
+        namespaces=snapshot.namespaces,
+        limit_ranges=snapshot.limit_ranges,
+        volume_claims=snapshot.volume_claims,
+        volumes=snapshot.volumes,
+        storage_classes=snapshot.storage_classes,
+        csi_nodes=snapshot.csi_nodes,
     )
 
 

@@ -7,12 +7,14 @@ from datetime import datetime
 from functools import cached_property
 
 from joiner.api import labels
+from joiner.api.namespaces import LimitRange, Namespace
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.pod import Pod
 from joiner.api.records import Disruption
+from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.api.workloads import DaemonSet, PodDisruptionBudget
 from joiner.catalog.types import InstanceType
 from joiner.cluster.protection import Protections
@@ -81,6 +83,12 @@ class Snapshot:
     pods: Sequence[Pod]
     daemon_sets: Sequence[DaemonSet] = ()
     disruption_budgets: Sequence[PodDisruptionBudget] = ()
+    namespaces: Sequence[Namespace] = ()
+    limit_ranges: Sequence[LimitRange] = ()
+    volume_claims: Sequence[PersistentVolumeClaim] = ()
+    volumes: Sequence[PersistentVolume] = ()
+    storage_classes: Sequence[StorageClass] = ()
+    csi_nodes: Sequence[CSINode] = ()
 
     @cached_property
     def protections(self) -> Protections:
