@@ -3,6 +3,7 @@
 import json
 import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -26,6 +27,12 @@ Files = Annotated[
     ),
 ]
 Output = Annotated[Format, typer.Option("-o", "--output", help="A table for people, or JSON for scripts.")]
+Kubeconfig = Annotated[
+    Path | None, typer.Option("--kubeconfig", metavar="FILE", help="By default, $KUBECONFIG or ~/.kube/config.")
+]
+Context = Annotated[
+    str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig's context. By default, its current one.")
+]
 
 
 def printable(text: str) -> str:

@@ -1,0 +1,59 @@
+"""Reading a cluster with nothing but a kubeconfig. It sends only GETs, and the cluster need not run Joiner."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+
+from joiner.api.base import Json
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.catalog.snapshot import Catalog, bundled
+from joiner.cluster.snapshot import Snapshot
+from joiner.controllers.reads import read_snapshot
+from joiner.kube.client import Kube, OnUnreadable, causes
+from joiner.kube.connect import connect_kubeconfig
+from joiner.kube.errors import KubeError, NotFound, Unreachable
+from joiner_cli.console import Failure, warn
+from joiner_cli.supply import is_ours, supply_of
+
+
+@contextmanager
+def connected(kubeconfig: Path | None = None, context: str | None = None) -> Iterator[Kube]:
+    """Whatever the cluster refuses within the block ends the command with a message."""
+    try:
+        try:
+            kube = connect_kubeconfig(kubeconfig, context)
+        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
+            # The parser's own message quotes the file, which holds credentials.
+            raise Failure(f"cannot use the kubeconfig: it is malformed ({type(error).__name__})") from None
+        yield kube
+    except Unreachable as error:
+        raise Failure(f"cannot reach the cluster: {error}") from None
+    except KubeError as error:
+        advice = "; the kubeconfig's credentials were not accepted" if error.status == 401 else ""
+        raise Failure(f"the cluster answered {error}{advice}") from None
+
+
+def read_cluster(kube: Kube, catalog: Catalog | None = None) -> Snapshot:
+    """Instance types and prices come from `catalog`, by default the bundled one, and the rest from the cluster."""
+    try:
+        classes = kube.list(EC2NodeClass, on_unreadable=_skipping(EC2NodeClass.KIND))
+        pools = kube.list(NodePool, on_unreadable=_skipping(NodePool.KIND))
+        claims = [each for each in kube.list(NodeClaim) if is_ours(each)]
+    except NotFound:
+        raise Failure(
+            "the cluster does not serve NodePool, NodeClaim and EC2NodeClass at v1; it needs Joiner or Karpenter 1.x"
+        ) from None
+    return read_snapshot(kube, datetime.now(UTC), supply_of(pools, classes, catalog or bundled()), claims)
+
+
+def _skipping(kind: str) -> OnUnreadable:
+    def report(raw: Json, error: ValidationError) -> None:
+        warn(f"left out {kind} {raw.get('metadata', {}).get('name')}: {causes(error)}")
+
+    return report

@@ -1,0 +1,87 @@
+"""From manifests to the snapshot that the functions would read."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TypeVar
+
+from joiner.api.namespaces import Namespace
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.api.schema import CustomResource
+from joiner.api.storage import CSINode
+from joiner.api.validation import as_stored, problems
+from joiner.api.workloads import DaemonSet
+from joiner.catalog.snapshot import Catalog
+from joiner.cluster.snapshot import Snapshot
+from joiner_cli.console import Failure, counted, warn
+from joiner_cli.manifests.reader import Manifest
+from joiner_cli.offline.admission import Admission
+from joiner_cli.offline.budgets import budgets_of
+from joiner_cli.offline.inventory import Inventory, placed
+from joiner_cli.offline.nodes import nodes_of, start_daemons, with_claims
+from joiner_cli.offline.pods import populate
+from joiner_cli.offline.storage import storage_of
+from joiner_cli.supply import is_ours, supply_of
+
+R = TypeVar("R", bound=CustomResource)
+
+_CONVERT = "is an older Karpenter API; `joiner convert` rewrites it as v1"
+
+
+def snapshot_of(manifests: Iterable[Manifest], catalog: Catalog, now: datetime) -> Snapshot:
+    """Every class is taken to have resolved, and every pod without a node to be waiting for one."""
+    inventory = Inventory(manifests)
+    for each in inventory.manifests("Provisioner", "AWSNodeTemplate"):
+        raise Failure(each.about("apiVersion", f"{each.api_version} {_CONVERT}"))
+    for each in inventory.manifests("NodeOverlay", "CapacityBuffer"):
+        warn(each.about("", "left out of the plan, since Joiner does not act on this kind"))
+    pools, classes = _checked(inventory, NodePool), _checked(inventory, EC2NodeClass)
+    supply = supply_of(pools, classes, catalog, assume_ready=True)
+    claims = [each for each in _checked(inventory, NodeClaim) if is_ours(each)]
+    nodes, claims = with_claims(nodes_of(inventory), claims, supply.pools)
+
+    admission = Admission(inventory)
+    population = populate(inventory, admission, now)
+    daemon_sets = [_admitted(admission, *pair) for pair in inventory.pairs(DaemonSet)]
+    start_daemons(population, daemon_sets, nodes)
+    pods, names = list(population.pods.values()), {"", *(node.name for node in nodes)}
+    if strays := [pod for pod in pods if pod.spec.node_name not in names and pod.is_workload]:
+        warn(
+            f"left out {counted(len(strays), 'pod')} bound to nodes that are not in the files, "
+            f"such as {strays[0].key} on {strays[0].spec.node_name}"
+        )
+    storage = storage_of(inventory, population.volume_claims)
+    return Snapshot(
+        now=now,
+        supply=supply,
+        claims=claims,
+        nodes=nodes,
+        pods=pods,
+        daemon_sets=daemon_sets,
+        disruption_budgets=budgets_of(inventory, pods),
+        namespaces=inventory.objects(Namespace),
+        limit_ranges=admission.limit_ranges,
+        volume_claims=storage.claims,
+        volumes=storage.volumes,
+        storage_classes=storage.classes,
+        csi_nodes=inventory.objects(CSINode),
+    )
+
+
+def _checked(inventory: Inventory, kind: type[R]) -> list[R]:
+    found = []
+    for each in inventory.manifests(kind.KIND):
+        if each.api_version != kind.API_VERSION:
+            advice = _CONVERT if each.api_version.endswith("/v1beta1") else f"must be {kind.API_VERSION}"
+            raise Failure(each.about("apiVersion", f"{each.api_version} {advice}"))
+        if wrong := problems(kind, each.data):
+            raise Failure("\n".join(each.about(*problem) for problem in wrong))
+        found.append(placed(each, each.parsed(kind, as_stored(kind, each.data))))
+    return found
+
+
+def _admitted(admission: Admission, manifest: Manifest, daemon_set: DaemonSet) -> DaemonSet:
+    template = daemon_set.spec.template
+    template = template.model_copy(update={"spec": admission.admit(manifest, "spec.template.spec", template.spec)})
+    return daemon_set.model_copy(update={"spec": daemon_set.spec.model_copy(update={"template": template})})

@@ -1,0 +1,65 @@
+"""`joiner plan`."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from joiner_cli.console import Context, Files, Format, Kubeconfig, Output, show_json, warn
+
+if TYPE_CHECKING:
+    from joiner.cluster.snapshot import Snapshot
+
+# The functions' default for how long a pod stays planned onto a node that has become ready.
+_SETTLE = timedelta(seconds=10)
+
+
+def plan(
+    files: Files = [],  # noqa: B006 - typer copies it
+    live: Annotated[bool, typer.Option("--live", help="Read a cluster instead of files. Nothing is changed.")] = False,
+    prices: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="The only types on offer, in the columns instanceType and pricePerHour."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show which nodes some workloads need, what they cost, and why any pod cannot run."""
+    if live == bool(files):
+        raise typer.BadParameter("give either -f or --live")
+    if not live and (kubeconfig or context):
+        raise typer.BadParameter("--kubeconfig and --context go with --live")
+    from joiner.cluster import demand
+    from joiner.scheduling.solver import solve
+    from joiner_cli import plan_report, plan_table
+
+    snapshot = _snapshot(files, prices, kubeconfig, context)
+    if not snapshot.supply.pools:
+        warn("there is no NodePool that uses an EC2NodeClass, so no node can be launched")
+    for name, why in snapshot.supply.idle.items():
+        warn(f"NodePool {name} launches nothing: {why}")
+    started = time.perf_counter()
+    solved = solve(demand.problem(snapshot, _SETTLE))
+    report = plan_report.report(snapshot, solved, time.perf_counter() - started)
+    if output is Format.JSON:
+        show_json(report)
+    else:
+        plan_table.show_plan(report, f"the prices in {prices}" if prices else "us-east-1 list prices")
+
+
+def _snapshot(files: list[str], prices: Path | None, kubeconfig: Path | None, context: str | None) -> "Snapshot":
+    from joiner_cli.supply import catalog_of
+
+    catalog = catalog_of(prices)
+    if files:
+        from joiner_cli.manifests.reader import read
+        from joiner_cli.offline.snapshot import snapshot_of
+
+        return snapshot_of(read(files), catalog, datetime.now(UTC))
+    from joiner_cli.live import connected, read_cluster
+
+    with connected(kubeconfig, context) as kube:
+        return read_cluster(kube, catalog)
