@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 from aws_lambda_powertools.utilities.batch import BatchProcessor, EventType, process_partial_response
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 from joiner.aws import queues
 from joiner.aws.errors import AwsError
+from joiner.controllers import gate
 from joiner.controllers.context import Context
 from joiner.kube.client import causes
 from joiner_functions.wiring import context, logger
@@ -26,8 +28,13 @@ def serve(
     lambda_context: LambdaContext,
     parse: Callable[[SQSRecord], T],
     act: Callable[[Context, T], None],
+    *,
+    observe: Callable[[Context], None] | None = None,
+    urgent: bool = False,
 ) -> PartialItemFailureResponse:
+    """A message that the gate turns away is dropped: it was a hint, and the first sweep to pass finds the work."""
     ctx = context(lambda_context)
+    admitted = cache(lambda: gate.enter(ctx, urgent=urgent))
 
     def serve_one(record: SQSRecord) -> None:
         try:
@@ -39,7 +46,10 @@ def serve(
             _retry_in(ctx, record, 0)
             raise
         try:
-            act(ctx, message)
+            if active := admitted():
+                act(active, message)
+            elif observe and ctx.observing:
+                observe(ctx)
         except Exception:
             logger.exception("Could not serve a message", message_id=record.message_id)
             # The queue's own timeout is minutes, longer than a spot warning.

@@ -24,4 +24,4 @@ def _act(ctx: Context, notices: list[Notice]) -> None:
 
 @entry_point
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    return serve(event, context, _parse, _act)
+    return serve(event, context, _parse, _act, urgent=True)

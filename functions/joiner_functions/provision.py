@@ -8,6 +8,7 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import Field, TypeAdapter
 
 from joiner.api.messages import DisruptionProposal, ProvisionHint
+from joiner.controllers import observe
 from joiner.controllers.provision import writer
 from joiner_functions.batches import serve
 from joiner_functions.wiring import entry_point
@@ -27,4 +28,4 @@ def _parse(record: SQSRecord) -> _Message:
 
 @entry_point
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    return serve(event, context, _parse, writer.handle)
+    return serve(event, context, _parse, writer.handle, observe=observe.pending_pods)

@@ -7,13 +7,15 @@ from joiner.api import labels
 from joiner.api.base import Json
 from joiner.api.crds import crds
 from joiner.api.installation import CONTROLLERS_GROUP, NAMESPACE, SHIM_NAME
+from joiner.api.leases import HEARTBEAT_LEASE
+from joiner.api.pauses import CONFIG_MAP
 
 # Lambda's base image, for its Python and boto3: AWS publishes it for both architectures and keeps it patched.
 SHIM_IMAGE = "public.ecr.aws/lambda/python:3.13"
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = "get list"
-# API group, resources, verbs.
+# API group, resources, verbs. `resource:name` is that one object only.
 _CONTROLLER_RULES = (
     ("", "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods services", _READ),
     ("apps", "daemonsets deployments replicasets statefulsets", _READ),
@@ -31,6 +33,8 @@ _CONTROLLER_RULES = (
     ("", "pods", "delete"),
     ("", "pods/eviction", "create"),
     ("", "events", "create patch"),
+    ("", f"configmaps:{CONFIG_MAP}", "get"),
+    ("coordination.k8s.io", f"leases:{HEARTBEAT_LEASE}", "create patch"),
 )
 # Added by the stack's `surge` setting.
 _SURGE_RULES: tuple[tuple[str, str, str], ...] = ()
@@ -152,12 +156,18 @@ def _shim_pod(shim: Shim) -> Json:
 
 
 def _granted(name: str, rules: tuple[tuple[str, str, str], ...], subject: Json) -> list[Json]:
-    spelled = [{"apiGroups": [group], "resources": on.split(), "verbs": verbs.split()} for group, on, verbs in rules]
+    spelled = [_rule(*each) for each in rules]
     role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": name}
     return [
         _object(f"{_RBAC}/v1", "ClusterRole", name, rules=spelled),
         _object(f"{_RBAC}/v1", "ClusterRoleBinding", name, roleRef=role, subjects=[subject]),
     ]
+
+
+def _rule(group: str, on: str, verbs: str) -> Json:
+    resources, _, name = on.partition(":")
+    rule = {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+    return rule | ({"resourceNames": [name]} if name else {})
 
 
 def _object(api_version: str, kind: str, name: str, namespace: str = "", **body: object) -> Json:

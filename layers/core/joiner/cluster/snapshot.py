@@ -12,6 +12,7 @@ from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
+from joiner.api.pauses import Pauses
 from joiner.api.pod import Pod
 from joiner.api.records import Disruption
 from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
@@ -72,6 +73,7 @@ class Supply:
     types: Mapping[str, Sequence[InstanceType]]
     # Why a pool launches nothing, for each that does not.
     idle: Mapping[str, str] = field(default_factory=dict)
+    pauses: Pauses = field(default_factory=Pauses)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ import ipaddress
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol, Self
 
 from joiner.api.cluster import ClusterInfo
+from joiner.api.pauses import Pauses
 from joiner.aws.client import Aws
 from joiner.aws.eks import describe_cluster
 from joiner.controllers.cache import Cache
@@ -38,6 +39,14 @@ class Context:
     metric: Callable[[str, float], None]
     # When Lambda will stop this invocation, in seconds since the epoch.
     deadline: float
+    # As the gate found them.
+    pauses: Pauses = field(default_factory=Pauses)
+    # Set while observing: a controller leaves its writes out, and `kube` refuses any that it does not.
+    read_only: bool = False
+
+    @property
+    def observing(self) -> bool:
+        return self.settings.mode == "observe"
 
     @property
     def table(self) -> Table:
@@ -47,7 +56,8 @@ class Context:
     def kube(self) -> Kube:
         eks = self._eks()
         key = ("kube", eks.endpoint, eks.certificate_authority)
-        return self.cache.fetch(key, float("inf"), lambda: connect_eks(self.aws, eks))
+        kube = self.cache.fetch(key, float("inf"), lambda: connect_eks(self.aws, eks))
+        return kube.read_only() if self.read_only else kube
 
     @property
     def cluster(self) -> ClusterInfo:

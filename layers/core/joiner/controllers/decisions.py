@@ -15,6 +15,8 @@ def tell(ctx: Context, obj: KubeObject, reason: str, message: str, *, warning: b
     ctx.cache.put(said, True, _REPEAT_AFTER_SECONDS)
     write = ctx.log.warning if warning else ctx.log.info
     write(message, decision=reason, kind=obj.KIND, object=obj.key, **fields)
+    if ctx.read_only:
+        return
     try:
         events.publish(ctx.kube, obj, reason, message, warning=warning, now=ctx.now())
     except KubeError as error:

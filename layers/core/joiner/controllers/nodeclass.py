@@ -29,6 +29,8 @@ def ensure_resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
 
 def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     """The class with its status up to date, here and in the cluster. Read `.ready` for the verdict."""
+    if ctx.read_only:
+        return _resolved(ctx, node_class)
     for _ in range(_WRITE_ATTEMPTS):
         resolved = _resolved(ctx, node_class)
         if resolved.status == node_class.status:

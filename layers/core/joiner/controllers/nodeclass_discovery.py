@@ -103,6 +103,8 @@ def _instance_profile(ctx: Context, node_class: EC2NodeClass) -> Found:
     digest = hashlib.sha256(f"{cluster.region}/{node_class.metadata.uid}/{role}".encode()).hexdigest()
     name = f"{cluster.name}_{digest[:20]}"
     inherited = node_class.status.instance_profile
+    if ctx.read_only:
+        return Found(inherited or name)
     if inherited and inherited != name:
         # Karpenter's names are random, and its profile for this class serves as well as ours.
         profile = profiles.get(ctx.aws, inherited)

@@ -27,7 +27,11 @@ def claims(ctx: Context, selector: str = "") -> list[NodeClaim]:
 
 
 def claim_of_instance(ctx: Context, instance_id: str) -> NodeClaim | None:
-    return next(iter(claims(ctx, f"{labels.INSTANCE_ID}={instance_id}")), None)
+    # Karpenter's claims lack the label until the first sweep after it stops.
+    found = claims(ctx, f"{labels.INSTANCE_ID}={instance_id}") or claims(ctx, f"!{labels.INSTANCE_ID}")
+    return next(
+        (claim for claim in found if instance_id in (claim.instance_id, claim.labels.get(labels.INSTANCE_ID))), None
+    )
 
 
 def node_of(ctx: Context, claim: NodeClaim) -> Node | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pydantic import ValidationError
 
@@ -28,8 +29,8 @@ def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, 
     classes = {each.name: _resolved(ctx, each, resolve) for each in found}
     listed = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))
     pools = {pool.name: _with_conditions(ctx, pool, classes) for pool in listed if is_ours(pool)}
-    idle = {name: why for name, pool in pools.items() if (why := _why_idle(pool, classes))}
-    supply = Supply(pools, classes, {}, idle)
+    idle = {name: why for name, pool in pools.items() if (why := ctx.pauses.launches(name) or _why_idle(pool, classes))}
+    supply = Supply(pools, classes, {}, idle, ctx.pauses)
     return with_instance_types(ctx, supply) if with_types else supply
 
 
@@ -37,7 +38,7 @@ def with_instance_types(ctx: Context, supply: Supply) -> Supply:
     wanted = {pool.node_class_name for pool in supply.pools.values()}
     ready = (each for each in supply.classes.values() if each.name in wanted and each.ready)
     types = {each.name: instance_types_for(ctx, each) for each in ready}
-    return Supply(supply.pools, supply.classes, types, supply.idle)
+    return replace(supply, types=types)
 
 
 def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> None:
@@ -99,7 +100,7 @@ def _with_conditions(ctx: Context, pool: NodePool, classes: dict[str, EC2NodeCla
 
 def _write_conditions(ctx: Context, obj: KubeObject, status: Conditioned, changes: list[Condition]) -> None:
     merged = merge_conditions(status.conditions, changes, ctx.now(), obj.metadata.generation)
-    if merged != status.conditions:
+    if merged != status.conditions and not ctx.read_only:
         # Whoever changed the object has also caused another look at it.
         with suppress(Conflict, NotFound):
             ctx.kube.patch_status(obj, {"conditions": [each.wire() for each in merged]})

@@ -55,10 +55,14 @@ def _manifest_path(manifest: Json) -> str:
 
 
 class Kube:
-    def __init__(self, api: ApiClient, token: Callable[[bool], str] | None = None) -> None:
+    def __init__(self, api: ApiClient, token: Callable[[bool], str] | None = None, *, writes: bool = True) -> None:
         """`token(renew)` gives a bearer token; without it, the client's own configuration signs in."""
         self._api = api
         self._token = token
+        self._writes = writes
+
+    def read_only(self) -> "Kube":
+        return Kube(self._api, self._token, writes=False)
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         try:
@@ -131,6 +135,8 @@ class Kube:
         content_type: str = "application/json",
         wait_if_busy: bool = True,
     ) -> bytes:
+        if method != "GET" and not self._writes:
+            raise KubeError(0, f"{method} {path}: this client only reads")
         url = f"{self._api.configuration.host}{path}"
         if given := {key: value for key, value in (query or {}).items() if value}:
             url += f"?{urlencode(given)}"

@@ -12,6 +12,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_lifecycle
 from joiner.controllers.lifecycle.disrupt import disrupt
+from joiner.controllers.lifecycle.hold import is_held
 from joiner.controllers.lifecycle.initialize import initialize
 from joiner.controllers.lifecycle.launch import launch
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
@@ -78,7 +79,7 @@ def _step(ctx: Context, claim: NodeClaim) -> Outcome:
     if not reads.is_ours(claim):
         return None
     if claim.instance_id is None:
-        return launch(ctx, claim)
+        return None if is_held(ctx, claim) else launch(ctx, claim)
     if claim.deleting:
         return terminate(ctx, claim, claim.instance_id)
     if not claim.status.is_true("Registered"):

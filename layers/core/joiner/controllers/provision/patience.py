@@ -29,6 +29,7 @@ def situation(pods: Iterable[Pod], claims: Iterable[NodeClaim], supply: Supply) 
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.pools.values()),
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.classes.values()),
             *offered,
+            *supply.idle,
         ]
     )
 

@@ -11,7 +11,7 @@ from joiner.api.records import Placement
 from joiner.cluster import demand
 from joiner.cluster.claims import new_claims
 from joiner.cluster.snapshot import Snapshot, is_leaving
-from joiner.controllers import reads
+from joiner.controllers import adoption, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.parallel import in_parallel
@@ -29,7 +29,7 @@ _MOST_EVENTS = 100
 
 def scale_up(ctx: Context) -> Written:
     supply = read_supply(ctx, with_types=False)
-    claims = reads.claims(ctx)
+    claims = adoption.finish_launches(ctx, reads.claims(ctx), supply)
     settle = timedelta(seconds=ctx.settings.settle_seconds)
     pinned = demand.pins(claims, ctx.now(), settle)
     unplaced = [pod for pod in demand.waiting(reads.unbound_pods(ctx)) if pod.metadata.uid not in pinned]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from joiner.cluster.snapshot import Snapshot
-from joiner.controllers import nodeclass, reads
+from joiner.controllers import adoption, gate, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.lifecycle.steps import is_unfinished
@@ -27,6 +27,7 @@ def _count_usage(ctx: Context, snapshot: Snapshot) -> None:
 # Each with its budget, in seconds.
 _DUTIES: tuple[tuple[Callable[[Context, Snapshot], None], float], ...] = (
     (_wake_deleted_nodes, 10),
+    (adoption.reopen_nodes, 10),
     (_count_usage, 10),
     (note_pod_events, 30),
     (propose_disruptions, 60),
@@ -37,12 +38,16 @@ def sweep(ctx: Context) -> None:
     wake_provision(ctx)
     claims = reads.claims(ctx)
     wake_lifecycle(ctx, [claim.name for claim in claims if is_unfinished(claim)])
+    claims = adoption.label_claims(ctx.within(30), claims)
 
     snapshot = reads.snapshot(ctx, read_supply(ctx, nodeclass.resolve), claims)
     failed = []
     for duty, seconds in _DUTIES:
         try:
-            duty(ctx.within(seconds), snapshot)
+            # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
+            if (active := gate.enter(ctx)) is None:
+                break
+            duty(active.within(seconds), snapshot)
         except Exception:
             ctx.log.exception("A duty of the sweep failed", duty=duty.__name__)
             failed.append(duty.__name__)

@@ -1,0 +1,57 @@
+"""Two Leases: Karpenter's, which shows that it runs, and the heartbeat that Joiner's sweep leaves."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from pydantic import Field
+
+from joiner.api.base import KubeObject, Model, Time, TimeIfReadable
+from joiner.api.records import Record
+
+KARPENTER_LEASE = "karpenter-leader-election"
+HEARTBEAT_LEASE = "joiner-sweep"
+
+_USUAL_DURATION_SECONDS = 15
+# Karpenter lets go of its lease whenever it restarts, which is no reason to take its fleet over.
+_GRACE = timedelta(minutes=1)
+
+
+class LeaseSpec(Model):
+    holder_identity: str = ""
+    lease_duration_seconds: int = _USUAL_DURATION_SECONDS
+    renew_time: TimeIfReadable = None
+
+
+class Lease(KubeObject):
+    API_VERSION = "coordination.k8s.io/v1"
+    KIND = "Lease"
+    PLURAL = "leases"
+
+    spec: LeaseSpec = Field(default_factory=LeaseSpec)
+
+    def held(self, now: datetime) -> bool:
+        return bool(self.spec.holder_identity) and self._renewed_within(self._duration, now)
+
+    def lately_held(self, now: datetime) -> bool:
+        return self._renewed_within(max(self._duration, _GRACE), now)
+
+    @property
+    def _duration(self) -> timedelta:
+        return timedelta(seconds=self.spec.lease_duration_seconds)
+
+    def _renewed_within(self, span: timedelta, now: datetime) -> bool:
+        return self.spec.renew_time is not None and now - self.spec.renew_time < span
+
+
+class Heartbeat(Record):
+    """The last sweep, for those who have a kubeconfig and no AWS rights."""
+
+    ANNOTATION = "joiner/heartbeat"
+
+    version: Literal[1] = 1
+    time: Time
+    cluster: str
+    region: str
+    standing_down: bool = False
+    # The duties that failed.
+    failed: tuple[str, ...] = ()

@@ -1,0 +1,127 @@
+"""Taking over from Karpenter, wherever it stopped. Every step is safe to repeat, and none removes a node."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.records import Placement
+from joiner.aws import instances
+from joiner.cluster import inheritance
+from joiner.cluster.snapshot import Member, Snapshot, Supply, is_leaving
+from joiner.controllers import gate
+from joiner.controllers.conditions import set_conditions
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_lifecycle
+from joiner.controllers.lifecycle.launch import bind
+from joiner.controllers.lifecycle.taints import is_closed, set_closed
+from joiner.controllers.parallel import in_parallel
+from joiner.controllers.supply import with_instance_types
+from joiner.kube.errors import Conflict, KubeError, NotFound
+
+
+def label_claims(ctx: Context, claims: Sequence[NodeClaim]) -> list[NodeClaim]:
+    """The claims, each now with the label by which notices and node events find it quickly."""
+
+    def label(claim: NodeClaim) -> NodeClaim:
+        if ctx.seconds_left() <= 0:
+            return claim
+        try:
+            labelled = ctx.kube.patch(claim, {"metadata": {"labels": {labels.INSTANCE_ID: claim.instance_id}}})
+        except KubeError as error:
+            ctx.log.warning("Could not label a claim", object=claim.name, cause=str(error))
+            return claim
+        tell(ctx, labelled, "Adopted", f"Joiner now manages {claim.instance_id}", instance_id=claim.instance_id)
+        return labelled
+
+    new = [claim for claim in claims if claim.instance_id and claim.labels.get(labels.INSTANCE_ID) != claim.instance_id]
+    done = {claim.name: claim for claim in in_parallel(label, new)}
+    return [done.get(claim.name, claim) for claim in claims]
+
+
+def reopen_nodes(ctx: Context, snapshot: Snapshot) -> None:
+    """Karpenter keeps a move in memory, so one that it had begun leaves only a taint that nobody would lift."""
+    closed = [each for each in snapshot.members.values() if each.node and is_closed(each.node) and not each.leaving]
+    in_parallel(lambda member: _reopen(ctx, member), closed)
+
+
+def _reopen(ctx: Context, member: Member) -> None:
+    # The snapshot read the claim before the node, and Joiner may have begun a move in between.
+    claim = ctx.kube.get(NodeClaim, member.name)
+    if claim is None or member.node is None or is_leaving(claim) or ctx.seconds_left() <= 0:
+        return
+    why = "its disruption was begun and then abandoned"
+    with suppress(Conflict, NotFound):
+        if claim.status.is_true("DisruptionReason"):
+            set_conditions(ctx, claim, condition("DisruptionReason", False, "Undone", why))
+        set_closed(ctx, member.node, False)
+        tell(ctx, claim, "DisruptionUndone", f"Keeping the node: {why}")
+
+
+def finish_launches(ctx: Context, claims: Sequence[NodeClaim], supply: Supply) -> list[NodeClaim]:
+    """The claims, once those that Karpenter left without an instance have been seen to. Needs the lease.
+
+    Karpenter tags no instance with its claim until it has registered, so the two are matched by what they are.
+    """
+    unlaunched = {claim.name: claim for claim in claims if inheritance.left_unlaunched(claim) and not claim.deleting}
+    if not unlaunched:
+        return list(claims)
+    supply = with_instance_types(ctx, supply)
+    # Judged before the look-up, so that one which finds nothing is known to have come late enough.
+    beyond_doubt = {name for name, claim in unlaunched.items() if _describe_caught_up(ctx, claim)}
+    taken = {claim.instance_id for claim in claims}
+    owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
+    free = {each.id: each for each in owned if each.id not in taken and each.state in ("pending", "running")}
+    pairs = inheritance.pair_up({name: _candidates(claim, free, supply) for name, claim in unlaunched.items()})
+
+    def finish(claim: NodeClaim) -> NodeClaim:
+        if ctx.seconds_left() <= 0:
+            return claim
+        with suppress(Conflict, NotFound):
+            if instance := free.get(pairs.get(claim.name, "")):
+                message = f"Found {instance.id}, which Karpenter launched and did not record"
+                tell(ctx, claim, "Adopted", message, instance_id=instance.id)
+                # The finalizer first, or deleting the claim would leave the instance running.
+                return bind(ctx, _held(ctx, claim, {}), instance, supply.classes.get(claim.node_class_name))
+            if claim.name in beyond_doubt:
+                tell(ctx, claim, "Adopted", "Karpenter launched nothing for this claim, so Joiner will")
+                return _held(ctx, _with_room(ctx, claim, supply), {labels.LAUNCH_ID: claim.metadata.uid})
+            tell(ctx, claim, "LaunchDelayed", "Waiting until EC2 would show an instance that Karpenter had launched")
+            return _with_room(ctx, claim, supply)
+        return claim
+
+    done = {claim.name: claim for claim in in_parallel(finish, list(unlaunched.values()))}
+    wake_lifecycle(ctx, [name for name, claim in done.items() if not inheritance.left_unlaunched(claim)])
+    return [done.get(claim.name, claim) for claim in claims]
+
+
+def _describe_caught_up(ctx: Context, claim: NodeClaim) -> bool:
+    moments = [claim.metadata.creation_timestamp, *(each.spec.renew_time for each in gate.karpenter_leases(ctx))]
+    last_chance = max(filter(None, moments), default=ctx.now())
+    return ctx.now() > last_chance + timedelta(seconds=ctx.settings.consistency_seconds)
+
+
+def _candidates(claim: NodeClaim, free: dict[str, instances.Instance], supply: Supply) -> list[str]:
+    types = supply.types.get(claim.node_class_name, ())
+    return [each.id for each in free.values() if inheritance.could_be_for(claim, _facts(each), types)]
+
+
+def _facts(instance: instances.Instance) -> dict[str, str]:
+    bought = {labels.ZONE: instance.zone, labels.CAPACITY_TYPE: instance.capacity_type}
+    return instance.tags | bought | {labels.INSTANCE_TYPE: instance.instance_type}
+
+
+def _held(ctx: Context, claim: NodeClaim, more_labels: dict[str, str]) -> NodeClaim:
+    finalizers = sorted({*claim.metadata.finalizers, labels.TERMINATION_FINALIZER})
+    own = {labels.NODE_CLASS: claim.node_class_name, **more_labels}
+    return ctx.kube.patch(claim, {"metadata": {"labels": own, "finalizers": finalizers}}, locked=True)
+
+
+def _with_room(ctx: Context, claim: NodeClaim, supply: Supply) -> NodeClaim:
+    if Placement.ANNOTATION in claim.annotations:
+        return claim
+    placement = inheritance.expected_placement(claim, supply.types.get(claim.node_class_name, ()))
+    return ctx.kube.patch(claim, {"metadata": {"annotations": placement.annotation()}}) if placement else claim

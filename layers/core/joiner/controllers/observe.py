@@ -1,0 +1,101 @@
+"""Observe mode: decides as active mode would, and only logs it. Nothing is written to EC2, IAM or the cluster."""
+
+import time
+from dataclasses import replace
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.records import SeenPods
+from joiner.cluster import demand
+from joiner.cluster.snapshot import Member, Snapshot
+from joiner.controllers import nodeclass, reads
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.supply import read_supply
+from joiner.disruption.empty import empty_nodes
+from joiner.disruption.pod_events import pods_digest
+from joiner.kube import signals
+from joiner.scheduling.solver import solve
+
+_LONGEST_SOLVE_SECONDS = 8
+_MOST_LINES = 100
+_SEEN_SECONDS = 600
+_COMPARED = {"amis": "images", "subnets": "subnets", "security_groups": "security groups"}
+
+
+def pending_pods(ctx: Context) -> None:
+    """For a hint from the shim, as a pod may be running before the next sweep."""
+    ctx = _read_only(ctx)
+    waiting = demand.waiting(reads.unbound_pods(ctx))
+    if any(not ctx.cache.get(("observed", pod.metadata.uid)) for pod in waiting):
+        _launches(ctx, _snapshot(ctx))
+
+
+def fleet(ctx: Context) -> None:
+    ctx = _read_only(ctx)
+    snapshot = _snapshot(ctx)
+    _launches(ctx, snapshot)
+    _removals(ctx, replace(snapshot, claims=[_with_pods_seen(member) for member in snapshot.members.values()]))
+
+
+def _read_only(ctx: Context) -> Context:
+    return replace(ctx, read_only=True, pauses=signals.read_pauses(ctx.kube))
+
+
+def _snapshot(ctx: Context) -> Snapshot:
+    return reads.snapshot(ctx, read_supply(ctx, _resolve), reads.claims(ctx))
+
+
+def _resolve(ctx: Context, theirs: EC2NodeClass) -> EC2NodeClass:
+    ours = nodeclass.resolve(ctx, theirs)
+    if not ours.ready:
+        ready = ours.status.condition("Ready")
+        tell(ctx, ours, "WouldNotLaunch", f"The class would not be ready: {ready and ready.message}", warning=True)
+    for field, noun in _COMPARED.items():
+        found, stored = (sorted({each.id for each in getattr(side.status, field)}) for side in (ours, theirs))
+        if stored and found != stored:
+            message = f"Joiner resolves the {noun} to {', '.join(found)}; the status has {', '.join(stored)}"
+            tell(ctx, ours, "WouldResolveDifferently", message, warning=True)
+    return ours
+
+
+def _launches(ctx: Context, snapshot: Snapshot) -> None:
+    # Karpenter has usually answered these pods already, and its answer would leave Joiner nothing to say.
+    booting = {name: each for name, each in snapshot.members.items() if not each.initialized_at and not each.deleting}
+    their_nodes = {each.node.name for each in booting.values() if each.node}
+    before = replace(
+        snapshot,
+        claims=[claim for claim in snapshot.claims if claim.name not in booting],
+        nodes=[node for node in snapshot.nodes if node.name not in their_nodes],
+    )
+    problem = demand.problem(before, timedelta(seconds=ctx.settings.settle_seconds))
+    if not problem.pods:
+        return
+    plan = solve(problem, deadline=time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_SOLVE_SECONDS))
+    theirs = sorted(each.claim.labels.get(labels.INSTANCE_TYPE, "unlaunched") for each in booting.values())
+    for node in plan.nodes[:_MOST_LINES]:
+        offering, pods = node.offering, sorted(pod.key for pod in node.pods)
+        choice = f"{offering.capacity_type} {node.instance_type.name} in {offering.zone} at ${offering.price:g} an hour"
+        message = f"Would launch {choice} for {pods[0]}" + (f" and {len(pods) - 1} more" if pods[1:] else "")
+        fields = {"price_per_hour": offering.price, "plan_nodes": len(plan.nodes), "plan_price_per_hour": plan.price}
+        tell(ctx, node.pool, "WouldLaunch", message, warning=False, karpenter_is_launching=theirs[:20], **fields)
+    for pod, reason in plan.unschedulable[:_MOST_LINES]:
+        tell(ctx, pod, "WouldNotLaunch", reason, warning=True)
+    for pod in problem.pods:
+        ctx.cache.put(("observed", pod.metadata.uid), True, _SEEN_SECONDS)
+
+
+def _with_pods_seen(member: Member) -> NodeClaim:
+    """Karpenter keeps `lastPodEventTime` true, so the digest by which Joiner would is taken as unchanged."""
+    claim, seen = member.claim, SeenPods(digest=pods_digest(member))
+    metadata = claim.metadata.model_copy(update={"annotations": claim.annotations | seen.annotation()})
+    return claim.model_copy(update={"metadata": metadata})
+
+
+def _removals(ctx: Context, snapshot: Snapshot) -> None:
+    settings = ctx.settings
+    nomination, settle = timedelta(seconds=settings.nomination_seconds), timedelta(seconds=settings.settle_seconds)
+    for member in empty_nodes(snapshot, nomination=nomination, settle=settle):
+        tell(ctx, member.claim, "WouldDisrupt", "Would remove the node: it runs no workload", why="Empty")
