@@ -21,6 +21,7 @@ from joiner_sandbox.baseline import Baseline
 from joiner_sandbox.control_plane import ControlPlane
 from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.forks import Fork, Forks
+from joiner_sandbox.iam.authorizer import Authorizer
 from joiner_sandbox.isolation import isolate_this_process
 from joiner_sandbox.lambdas.custom_resource import Installation
 from joiner_sandbox.lambdas.pollers import Poller
@@ -30,7 +31,7 @@ from joiner_sandbox.loopback import Server
 from joiner_sandbox.nodes.kubelets import Cluster, Kubelets
 from joiner_sandbox.processes import ProcessGroup, tail
 from joiner_sandbox.shim import spawn_shim
-from joiner_sandbox.stack import ACCESS_ENTRY, MAPPING, POD_IDENTITY, RULE, Stack, name_in
+from joiner_sandbox.stack import ACCESS_ENTRY, INSTALLATION, MAPPING, POD_IDENTITY, RULE, Stack, name_in
 from joiner_sandbox.storage import Storage
 from joiner_sandbox.synthesis import CLUSTER_NAME, Synthesis, stack_settings
 
@@ -57,6 +58,9 @@ class Sandbox:
         self._usual_sweep_seconds = sweep_seconds
         self._logs = self.directory / "logs"
         self._tuned: dict[str, Any] = {}
+        self._redeployed = False
+        # Why IAM refused each call that it refused since the last `reset`.
+        self.denials: list[str] = []
         self._shim: Fork | None = None
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
@@ -114,6 +118,9 @@ class Sandbox:
         # Only now, by when any call that a killed function had already sent has had its effect.
         self.cloud.wipe()
         self.kubelets.reset()
+        if self._redeployed:
+            self._redeployed = False
+            self._use(Stack(self.template, self.cloud.url))
         self._connect_cloud()
         self.storage.restore()
         self._tuned = {}
@@ -122,6 +129,7 @@ class Sandbox:
         if self.installation.changed:
             self._install()
         self.cloud.calls.clear()
+        self.denials.clear()
         self.lambdas.invocations.clear()
         for log in self._logs.iterdir():
             log.write_text("")
@@ -203,6 +211,15 @@ class Sandbox:
         self._tuned = stack_settings(tuning=self._tuned | tuning).tuning
         self.lambdas.set_variables({f"JOINER_{name.upper()}": str(value) for name, value in self._tuned.items()})
 
+    def redeploy(self, **changes: Any) -> None:
+        """Changes stack settings, such as `mode`, until `reset`: the policies, environments and installed objects."""
+        settings = stack_settings(**self._settings.model_dump(exclude={"cluster_name"}) | changes)
+        template = Synthesis(settings, self._group, self.directory / "cdk", self._logs / "cdk.log").template()
+        self._redeployed = True
+        self._use(Stack(template, self.cloud.url))
+        (properties,) = self.stack.all(INSTALLATION).values()
+        self.installation.send("Update", **properties)
+
     @property
     def sweep_seconds(self) -> float | None:
         return self._schedules["sweep"].seconds
@@ -263,8 +280,19 @@ class Sandbox:
         self._rules = list(rules.values())
         self._connect_cloud()
 
+    def _use(self, stack: Stack) -> None:
+        self.stack = stack
+        self.lambdas.functions = {function.name: function for function in functions_of(stack)}
+        # An invocation that began under the old settings would be refused under the new policies.
+        self.lambdas.kill()
+        self._enforce_policies()
+
+    def _enforce_policies(self) -> None:
+        self.cloud.authorize_with(Authorizer(self.stack, self.cloud.inventory, self.denials))
+
     def _connect_cloud(self) -> None:
         self.storage.create()
+        self._enforce_policies()
         self.cloud.set_cluster(self.control_plane.url, self.control_plane.ca_file.read_text())
         self.cloud.on_instance_change(self.kubelets.instance_changed)
         self.cloud.on_event(partial(forward, self._rules, self.cloud.queues.send))

@@ -13,19 +13,36 @@ FUNCTION = "AWS::Lambda::Function"
 MAPPING = "AWS::Lambda::EventSourceMapping"
 RULE = "AWS::Events::Rule"
 ROLE = "AWS::IAM::Role"
+ROLE_POLICY = "AWS::IAM::Policy"
+QUEUE_POLICY = "AWS::SQS::QueuePolicy"
 ACCESS_ENTRY = "AWS::EKS::AccessEntry"
 POD_IDENTITY = "AWS::EKS::PodIdentityAssociation"
 INSTALLATION = "Custom::JoinerInstallation"
 
-_RUN = {QUEUE, TABLE, FUNCTION, MAPPING, RULE, ROLE, ACCESS_ENTRY, POD_IDENTITY, INSTALLATION}
-# Code comes from the installed packages and logs go to files. Policies are not enforced, and nothing is retried.
+_RUN = {
+    QUEUE,
+    TABLE,
+    FUNCTION,
+    MAPPING,
+    RULE,
+    ROLE,
+    ROLE_POLICY,
+    QUEUE_POLICY,
+    ACCESS_ENTRY,
+    POD_IDENTITY,
+    INSTALLATION,
+}
+# Code comes from the installed packages and logs go to files. Nothing is retried, and no metric is kept.
 _NOT_SIMULATED = {
-    "AWS::IAM::Policy",
+    "AWS::CloudWatch::Alarm",
+    "AWS::CloudWatch::Dashboard",
+    "AWS::IAM::InstanceProfile",
     "AWS::Lambda::EventInvokeConfig",
     "AWS::Lambda::LayerVersion",
     "AWS::Lambda::Permission",
     "AWS::Logs::LogGroup",
-    "AWS::SQS::QueuePolicy",
+    "AWS::SNS::Topic",
+    "AWS::SNS::TopicPolicy",
 }
 _PSEUDO_PARAMETERS = {"AWS::AccountId": ACCOUNT, "AWS::Partition": "aws", "AWS::Region": REGION}
 _ARNS = {

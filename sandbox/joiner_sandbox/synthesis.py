@@ -22,16 +22,24 @@ from joiner_sandbox.isolation import child_environment
 from joiner_sandbox.processes import Process, ProcessGroup, tail
 from joiner_stacks import bundling
 from joiner_stacks.settings import JoinerSettings, explain
+from joiner_stacks.synth import ACCOUNT, REGION
 
 CLUSTER_NAME = "demo"
+_EVERY_PERMISSION: dict[str, Any] = {
+    "surge": True,
+    "image_parameters": ["/*"],
+    "volume_keys": [f"arn:aws:kms:{REGION}:{ACCOUNT}:key/sandbox"],
+}
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
-def stack_settings(*, shim: bool = True, tuning: Mapping[str, Any] | None = None) -> JoinerSettings:
+def stack_settings(*, shim: bool = True, tuning: Mapping[str, Any] | None = None, **others: Any) -> JoinerSettings:
     if unknown := set(tuning or {}) - set(Tuning.model_fields):
         raise SandboxError(f"No setting is called {min(unknown)}. There are: {', '.join(Tuning.model_fields)}.")
     try:
-        return JoinerSettings(cluster_name=CLUSTER_NAME, shim=shim, surge=True, tuning=dict(tuning or {}))
+        return JoinerSettings(
+            cluster_name=CLUSTER_NAME, shim=shim, tuning=dict(tuning or {}), **_EVERY_PERMISSION | others
+        )
     except ValidationError as error:
         raise SandboxError(explain(error, "settings")) from error
 

@@ -86,12 +86,18 @@ class Joiner(Construct):
         else:
             allowed += permissions.send(self._hint_queue_arns)
             allowed += permissions.consume(self._queues[_CONSUMERS[name][0]].queue_arn)
-        if name in ("provision", "lifecycle", "sweep"):
-            node_roles = self._settings.node_roles or [f"KarpenterNodeRole-{cluster}"]
-            allowed += permissions.resolve_classes(cluster, node_roles) + permissions.launch(cluster)
-            allowed += permissions.trigger_refresh(name_for(cluster, "refresh"))
+        if name == "interruption":
+            return allowed
+        allowed += permissions.discover(self._settings.image_parameters)
+        allowed += permissions.trigger_refresh(name_for(cluster, "refresh"))
+        if self._settings.mode == "observe":
+            return allowed
+        allowed += permissions.make_profiles(cluster, self._settings.node_roles or [f"KarpenterNodeRole-{cluster}"])
+        allowed += permissions.launch(cluster) + permissions.use_volume_keys(self._settings.volume_keys)
         if name in ("lifecycle", "sweep"):
             allowed += permissions.tag_and_terminate(cluster)
+        if name in ("provision", "sweep"):
+            allowed += permissions.clean_up(cluster)
         return allowed
 
     def _role(self, name: str) -> iam.Role:

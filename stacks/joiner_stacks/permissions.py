@@ -23,6 +23,9 @@ def _arn(service: str, resource: str, *, region: str = Aws.REGION, account: str 
     return f"arn:{Aws.PARTITION}:{service}:{region}:{account}:{resource}"
 
 
+_PROFILES = [_arn("iam", "instance-profile/*", region="")]
+
+
 def _ec2(*kinds: str, account: str = Aws.ACCOUNT_ID) -> list[str]:
     return [_arn("ec2", f"{kind}/*", account=account) for kind in kinds]
 
@@ -82,23 +85,49 @@ def read_offerings() -> list[PolicyStatement]:
 
 
 def read_instances() -> list[PolicyStatement]:
-    return [_describe("ReadInstances", "Instances")]
+    return [_describe("ReadInstances", "InstanceStatus", "Instances")]
 
 
-def resolve_classes(cluster: str, node_roles: Sequence[str]) -> list[PolicyStatement]:
-    profiles = [_arn("iam", "instance-profile/*", region="")]
-    roles = [role if role.startswith("arn:") else _arn("iam", f"role/{role}", region="") for role in node_roles]
+def discover(image_parameters: Sequence[str]) -> list[PolicyStatement]:
+    """Everything that a node class can select."""
+    parameters = [_arn("ssm", "parameter/aws/service/*", account="")]
+    parameters += [
+        each if each.startswith("arn:") else _arn("ssm", f"parameter/{each.removeprefix('/')}")
+        for each in image_parameters
+    ]
+    selected = (
+        "CapacityReservations",
+        "Hosts",
+        "Images",
+        "LaunchTemplates",
+        "PlacementGroups",
+        "SecurityGroups",
+        "Subnets",
+    )
+    listings = ["iam:ListInstanceProfiles", "license-manager:ListLicenseConfigurations", "resource-groups:ListGroups"]
+    return [
+        _describe("Discover", *selected),
+        _allow("ReadImageParameters", ["ssm:GetParameter"], parameters),
+        _allow("ReadProfiles", ["iam:GetInstanceProfile"], _PROFILES),
+        # These accept no resource but "*".
+        _allow("List", listings, ["*"]),
+    ]
+
+
+def _own_profile(cluster: str) -> dict[str, str | list[str]]:
     # IAM is global, and two regions may each have a cluster of this name.
-    owned = _owned(cluster) | {f"aws:ResourceTag/{labels.REGION}": Aws.REGION}
+    return _owned(cluster) | {f"aws:ResourceTag/{labels.REGION}": Aws.REGION}
+
+
+def make_profiles(cluster: str, node_roles: Sequence[str]) -> list[PolicyStatement]:
+    roles = [role if role.startswith("arn:") else _arn("iam", f"role/{role}", region="") for role in node_roles]
+    owned = _own_profile(cluster)
     tagged = _tagged_as_owned(cluster) | {f"aws:RequestTag/{labels.REGION}": Aws.REGION}
     return [
-        _describe("Discover", "Images", "SecurityGroups", "Subnets"),
-        _allow("ReadImageParameters", ["ssm:GetParameter"], [_arn("ssm", "parameter/aws/service/*", account="")]),
-        _allow("ReadProfiles", ["iam:GetInstanceProfile"], profiles),
-        _allow("CreateProfiles", ["iam:CreateInstanceProfile"], profiles, {"StringEquals": tagged}),
+        _allow("CreateProfiles", ["iam:CreateInstanceProfile"], _PROFILES, {"StringEquals": tagged}),
         # Creating with tags needs this too. The resource tags keep it from adopting someone else's profile.
-        _allow("TagNewProfiles", ["iam:TagInstanceProfile"], profiles, {"StringEquals": tagged | owned}),
-        _allow("FillProfiles", ["iam:AddRoleToInstanceProfile"], profiles, {"StringEquals": owned}),
+        _allow("TagNewProfiles", ["iam:TagInstanceProfile"], _PROFILES, {"StringEquals": tagged | owned}),
+        _allow("FillProfiles", ["iam:AddRoleToInstanceProfile"], _PROFILES, {"StringEquals": owned}),
         _allow(
             "PassNodeRoles",
             ["iam:PassRole"],
@@ -108,11 +137,45 @@ def resolve_classes(cluster: str, node_roles: Sequence[str]) -> list[PolicyState
     ]
 
 
+def clean_up(cluster: str) -> list[PolicyStatement]:
+    """Templates and profiles that were made for a node class."""
+    of_a_class: dict[str, str | list[str]] = {f"aws:ResourceTag/{labels.NODE_CLASS}": "*"}
+    return [
+        _allow(
+            "DeleteTemplates",
+            ["ec2:DeleteLaunchTemplate"],
+            _ec2("launch-template"),
+            {"StringEquals": _owned(cluster), "StringLike": of_a_class},
+        ),
+        _allow(
+            "DeleteProfiles",
+            ["iam:DeleteInstanceProfile", "iam:RemoveRoleFromInstanceProfile"],
+            _PROFILES,
+            {"StringEquals": _own_profile(cluster), "StringLike": of_a_class},
+        ),
+    ]
+
+
+def use_volume_keys(key_arns: Sequence[str]) -> list[PolicyStatement]:
+    """EC2 uses a key with the rights of whoever launches. The functions cannot use it themselves."""
+    if not key_arns:
+        return []
+    actions = ["kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey", "kms:GenerateDataKeyWithoutPlaintext"]
+    actions += ["kms:ReEncryptFrom", "kms:ReEncryptTo"]
+    through_ec2: Conditions = {"StringEquals": {"kms:ViaService": f"ec2.{Aws.REGION}.amazonaws.com"}}
+    return [_allow("UseVolumeKeys", actions, key_arns, through_ec2)]
+
+
 def launch(cluster: str) -> list[PolicyStatement]:
     tagged = _tagged_as_owned(cluster)
     templates = _ec2("launch-template")
-    # Images and snapshots have no account in their ARNs, and a shared VPC belongs to another.
-    inputs = [*_ec2("image", "snapshot", account=""), *_ec2("security-group", "subnet", account="*")]
+    # Images and snapshots have no account in their ARNs, and the rest may be shared from another.
+    inputs = [
+        *_ec2("image", "snapshot", account=""),
+        *_ec2("capacity-reservation", "placement-group", "security-group", "subnet", account="*"),
+        _arn("license-manager", "license-configuration:*", account="*"),
+        _arn("resource-groups", "group/*", account="*"),
+    ]
     return [
         _allow("CreateTemplates", ["ec2:CreateLaunchTemplate"], templates, {"StringEquals": tagged}),
         _allow("LaunchWith", _LAUNCH, inputs),

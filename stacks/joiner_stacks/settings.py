@@ -29,6 +29,10 @@ class JoinerSettings(BaseModel):
     """Grant the rights over workloads that a surge needs."""
     node_roles: tuple[str, ...] | None = None
     """The only IAM roles that nodes may be given, by name or ARN. Default: `KarpenterNodeRole-<cluster_name>`."""
+    image_parameters: tuple[str, ...] = ()
+    """SSM parameters, besides AWS's public ones, that `amiSelectorTerms` may read. Each may end in `*`."""
+    volume_keys: tuple[str, ...] = ()
+    """ARNs of the KMS keys that encrypt nodes' volumes or images."""
     shim: bool = True
     """Run the pod that forwards changes at once. Without it, a pending pod waits up to a minute for the sweep."""
     tuning: dict[str, Any] = Field(default_factory=dict)

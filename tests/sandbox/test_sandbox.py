@@ -13,10 +13,12 @@ DEMO = files("joiner_sandbox.demo").joinpath("manifests.yaml").read_text()
 
 
 def sign_in(sandbox, monkeypatch, role):
+    for name, value in sandbox.cloud.credentials().items():
+        monkeypatch.setenv(name, value)
+    cluster = describe_cluster(Aws("us-east-1"), "demo")
     for name, value in sandbox.cloud.credentials(role).items():
         monkeypatch.setenv(name, value)
-    aws = Aws("us-east-1")
-    return connect_eks(aws, describe_cluster(aws, "demo"))
+    return connect_eks(Aws("us-east-1"), cluster)
 
 
 def test_a_function_has_only_its_own_rbac(sandbox, monkeypatch):

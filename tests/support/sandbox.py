@@ -40,6 +40,8 @@ def sandbox(shared_sandbox):
     shared_sandbox.reset()
     yield shared_sandbox
     shared_sandbox.freeze()
+    # Joiner survives many refused calls, which would hide a missing permission. A test that expects one clears it.
+    assert not shared_sandbox.denials, "\n".join(sorted(set(shared_sandbox.denials)))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -20,6 +20,7 @@ from joiner_sandbox.aws.faults import Faults
 from joiner_sandbox.aws.gateway import Gateway
 from joiner_sandbox.aws.iam import Iam
 from joiner_sandbox.aws.identity import Identities
+from joiner_sandbox.aws.inventory import Inventory
 from joiner_sandbox.aws.pricing import get_products
 from joiner_sandbox.aws.queues import Queues
 from joiner_sandbox.aws.releases import Releases
@@ -53,6 +54,7 @@ class Cloud:
         self._ec2.instances.changes.listeners.append(self._announce)
         self._releases = Releases(self._ec2.lock, self._ec2.images, self._moto)
         self.network = self._ec2.network
+        self.inventory = Inventory(self._ec2, self._moto)
         self.cluster = Cluster(cluster_name, kubernetes_version, self.network)
         mended: dict[str, Actions] = {
             "ec2": self._ec2.actions,
