@@ -122,7 +122,7 @@ def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
 @pytest.mark.parametrize(
     ("spec", "named"),
     [
-        ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "Bottlerocket"),
+        ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "userData": "#!/bin/sh\ntrue"}, "TOML"),
         ({"hostResourceGroup": {"name": "hosts"}}, "spec.hostResourceGroup"),
         ({"ipPrefixCount": 0}, "spec.ipPrefixCount"),
         ({"networkInterfaces": [{}]}, "spec.networkInterfaces"),

@@ -8,11 +8,11 @@ from typing import Any
 import yaml
 
 from joiner.api.base import Json
-from joiner_sandbox.nodes.bootstrap import BootFailure, Bootstrap, parse_label_flag, parse_taint_flag
+from joiner_sandbox.nodes.bootstrap import BootFailure, Bootstrap, with_kubelet_flags
 
 
 def recognises(user_data: str) -> bool:
-    return "node.eks.aws/v1alpha1" in user_data
+    return any("node.eks.aws/v1alpha1" in document for document in _documents(user_data))
 
 
 def parse(user_data: str) -> Bootstrap:
@@ -23,25 +23,21 @@ def parse(user_data: str) -> Bootstrap:
         if not cluster.get(required):
             raise BootFailure(f"the NodeConfig has no spec.cluster.{required}")
     config = spec.get("kubelet", {}).get("config") or {}
-    # Unlike other lists, flags add up from part to part; and a flag overrides the configuration file.
-    flags = _flags([flag for each in specs for flag in (each.get("kubelet") or {}).get("flags") or []])
-    taints = config.get("registerWithTaints") or []
-    if "register-with-taints" in flags:
-        taints = parse_taint_flag(flags["register-with-taints"][-1])
-    max_pods = flags.get("max-pods", [config.get("maxPods")])[-1]
-    return Bootstrap(
+    boot = Bootstrap(
         cluster_name=cluster["name"],
         endpoint=cluster["apiServerEndpoint"],
         certificate_authority=cluster["certificateAuthority"],
-        labels=parse_label_flag(",".join(flags.get("node-labels", []))),
-        taints=taints,
-        max_pods=int(max_pods) if max_pods else None,
+        taints=config.get("registerWithTaints") or [],
+        max_pods=config.get("maxPods"),
         pods_per_core=config.get("podsPerCore") or 0,
         kube_reserved=config.get("kubeReserved") or {},
         system_reserved=config.get("systemReserved") or {},
         eviction_hard=config.get("evictionHard") or {},
         uses_instance_store=spec.get("instance", {}).get("localStorage", {}).get("strategy") == "RAID0",
     )
+    # Unlike other lists, flags add up from part to part.
+    flags = [flag for each in specs for flag in (each.get("kubelet") or {}).get("flags") or []]
+    return with_kubelet_flags(boot, ("=".join(shlex.split(flag)) for flag in flags))
 
 
 def _documents(user_data: str) -> list[str]:
@@ -71,11 +67,3 @@ def _merge(earlier: Any, later: Any) -> Any:
         return later
     merged = dict(earlier) if isinstance(earlier, dict) else {}
     return merged | {key: _merge(merged.get(key), value) for key, value in later.items() if value is not None}
-
-
-def _flags(written: list[str]) -> dict[str, list[str]]:
-    flags: dict[str, list[str]] = {}
-    for flag in written:
-        name, _, value = "=".join(shlex.split(flag)).removeprefix("--").partition("=")
-        flags.setdefault(name, []).append(value)
-    return flags

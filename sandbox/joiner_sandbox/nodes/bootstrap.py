@@ -1,7 +1,10 @@
 """What an image's bootstrap program makes of its user data, whatever the family."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 from joiner.api.base import Json
 
@@ -31,8 +34,9 @@ class Bootstrap:
     """Reservations and thresholds hold only what the user data sets; the image's defaults fill in the rest."""
 
     cluster_name: str
-    endpoint: str
-    certificate_authority: str
+    # None where the bootstrap program is left to ask EKS.
+    endpoint: str | None
+    certificate_authority: str | None
     labels: dict[str, str] = field(default_factory=dict)
     taints: list[Json] = field(default_factory=list)
     max_pods: int | None = None
@@ -40,8 +44,23 @@ class Bootstrap:
     kube_reserved: dict[str, str] = field(default_factory=dict)
     system_reserved: dict[str, str] = field(default_factory=dict)
     eviction_hard: dict[str, str] = field(default_factory=dict)
-    root_device: str = "/dev/xvda"
+    data_device: str = "/dev/xvda"
     uses_instance_store: bool = False
+    os: str = "linux"
+    # Otherwise memory is reserved for as many pods as the type has addresses for.
+    reserves_for_pod_limit: bool = False
+
+
+def with_kubelet_flags(boot: Bootstrap, arguments: Iterable[str]) -> Bootstrap:
+    """A flag overrides the configuration file, and a later flag an earlier one. Only labels add up."""
+    words = iter(arguments)
+    for word in words:
+        name, equals, value = word.removeprefix("--").partition("=")
+        if name in _FLAGS:
+            setting, parse = _FLAGS[name]
+            parsed = parse(value if equals else next(words, ""))
+            boot = replace(boot, **{setting: boot.labels | parsed if setting == "labels" else parsed})
+    return boot
 
 
 def parse_label_flag(text: str) -> dict[str, str]:
@@ -69,3 +88,21 @@ def parse_taint_flag(text: str) -> list[Json]:
             raise BootFailure(f"--register-with-taints: {written!r} is not a taint")
         taints.append({"key": key, "value": value, "effect": effect})
     return taints
+
+
+def _parse_map_flag(joint: str, text: str) -> dict[str, str]:
+    pairs = [pair.partition(joint) for pair in filter(None, text.split(","))]
+    if not all(value for _, _, value in pairs):
+        raise BootFailure(f"{text!r} is not a list of key{joint}value")
+    return {key: value for key, _, value in pairs}
+
+
+_FLAGS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "node-labels": ("labels", parse_label_flag),
+    "register-with-taints": ("taints", parse_taint_flag),
+    "max-pods": ("max_pods", int),
+    "pods-per-core": ("pods_per_core", int),
+    "kube-reserved": ("kube_reserved", partial(_parse_map_flag, "=")),
+    "system-reserved": ("system_reserved", partial(_parse_map_flag, "=")),
+    "eviction-hard": ("eviction_hard", partial(_parse_map_flag, "<")),
+}

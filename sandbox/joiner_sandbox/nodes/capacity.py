@@ -26,7 +26,7 @@ def resources(info: Json, launch_data: Json, boot: Bootstrap) -> tuple[dict[str,
 
     kube_reserved = {
         "cpu": f"{_reserved_millicores(cores)}m",
-        "memory": f"{255 + 11 * address_limit}Mi",
+        "memory": f"{255 + 11 * (pods if boot.reserves_for_pod_limit else address_limit)}Mi",
         "ephemeral-storage": "1Gi",
     } | boot.kube_reserved
     eviction = {"memory.available": "100Mi", "nodefs.available": "10%"} | boot.eviction_hard
@@ -45,8 +45,8 @@ def resources(info: Json, launch_data: Json, boot: Bootstrap) -> tuple[dict[str,
     return {name: str(amount) for name, amount in capacity.items()}, allocatable
 
 
-def devices(info: Json, launch_data: Json) -> dict[str, str]:
-    """What device plugins would advertise once they run."""
+def devices(info: Json, launch_data: Json, os: str = "linux") -> dict[str, str]:
+    """What device plugins, and EKS's controller for Windows addresses, would advertise once they run."""
     counts: dict[str, int] = {}
 
     def add(resource: str | None, count: int) -> None:
@@ -60,6 +60,8 @@ def devices(info: Json, launch_data: Json) -> dict[str, str]:
         add("aws.amazon.com/neuroncore", device["Count"] * device.get("CoreInfo", {}).get("Count", 0))
     for interface in launch_data.get("NetworkInterfaces", []):
         add("vpc.amazonaws.com/efa", interface.get("InterfaceType") in ("efa", "efa-only"))
+    if os == "windows":
+        add("vpc.amazonaws.com/PrivateIPv4Address", info["NetworkInfo"]["Ipv4AddressesPerInterface"] - 1)
     return {resource: str(count) for resource, count in counts.items()}
 
 
@@ -77,7 +79,7 @@ def _storage(info: Json, launch_data: Json, boot: Bootstrap) -> int:
     if boot.uses_instance_store and "InstanceStorageInfo" in info:
         return int(info["InstanceStorageInfo"]["TotalSizeInGB"]) * 10**9
     for mapping in launch_data.get("BlockDeviceMappings", []):
-        if mapping.get("DeviceName") == boot.root_device:
+        if mapping.get("DeviceName") == boot.data_device:
             return int(mapping.get("Ebs", {}).get("VolumeSize", IMAGE_VOLUME_GIB)) * GIB
     return IMAGE_VOLUME_GIB * GIB
 

@@ -1,9 +1,10 @@
 """Chooses the parser for an instance's user data. Each family is a module with `recognises` and `parse`."""
 
-from joiner_sandbox.nodes import al2023
+from joiner_sandbox.nodes import al2, al2023, bottlerocket, windows
 from joiner_sandbox.nodes.bootstrap import BootFailure, Bootstrap
 
-_FAMILIES = [al2023]
+# In this order, because a script or a setting may mention another family's marks.
+_FAMILIES = [bottlerocket, windows, al2023, al2]
 
 
 def read_user_data(user_data: str) -> Bootstrap:
@@ -11,4 +12,4 @@ def read_user_data(user_data: str) -> Bootstrap:
         if family.recognises(user_data):
             bootstrap: Bootstrap = family.parse(user_data)
             return bootstrap
-    raise BootFailure("the sandbox cannot read this user data: it boots only AL2023")
+    raise BootFailure("the sandbox cannot read this user data: it starts a kubelet in no way that an EKS image knows")

@@ -184,7 +184,9 @@ class Kubelets:
             if node["spec"].get("providerID") != manifests.provider_id(instance):
                 raise
         machine.node_uid = node["metadata"]["uid"]
-        machine.devices = devices(instance.info, instance.launch_data)
+        machine.devices = devices(
+            instance.info, instance.launch_data, manifest["status"]["nodeInfo"]["operatingSystem"]
+        )
         if machine.devices:
             machine.devices_at = time.monotonic() + self.device_seconds
         self._registered[machine.name] = machine
@@ -199,9 +201,9 @@ class Kubelets:
         if not instance.launch_data.get("IamInstanceProfile"):
             raise BootFailure("it has no instance profile to sign in with")
         boot, cluster = read_user_data(instance.user_data), self._cluster
-        if (boot.cluster_name, boot.endpoint) != (cluster.name, cluster.endpoint):
+        if boot.cluster_name != cluster.name or boot.endpoint not in (None, cluster.endpoint):
             raise BootFailure(f"its user data names another cluster: {boot.cluster_name} at {boot.endpoint}")
-        if boot.certificate_authority != cluster.certificate_authority:
+        if boot.certificate_authority not in (None, cluster.certificate_authority):
             raise BootFailure("its user data trusts another certificate authority")
         return manifests.node(instance, boot, cluster.version)
 

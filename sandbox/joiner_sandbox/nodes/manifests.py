@@ -19,7 +19,7 @@ def node(instance: SimInstance, boot: Bootstrap, kubernetes_version: str) -> Jso
     labels = {
         "kubernetes.io/arch": arch,
         "kubernetes.io/hostname": name,
-        "kubernetes.io/os": "linux",
+        "kubernetes.io/os": boot.os,
         **boot.labels,
         "node.kubernetes.io/instance-type": instance.instance_type,
         "topology.k8s.aws/zone-id": instance.zone_id,
@@ -36,7 +36,7 @@ def node(instance: SimInstance, boot: Bootstrap, kubernetes_version: str) -> Jso
             "conditions": [condition("Ready", "True", "KubeletReady")],
             "nodeInfo": {
                 "architecture": arch,
-                "operatingSystem": "linux",
+                "operatingSystem": boot.os,
                 "kubeletVersion": f"v{kubernetes_version}.0-simulated",
             },
         },

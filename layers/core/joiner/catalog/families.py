@@ -1,7 +1,9 @@
 """How the AMI families differ in disks, labels and allocatable resources."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+from joiner.api.nodeclass import EC2NodeClass
 
 
 class Disk(NamedTuple):
@@ -24,6 +26,7 @@ class Family:
     # The default pod limit. None means as many as the network interfaces have addresses for.
     max_pods: int | None = None
     honours_pods_per_core: bool = True
+    mounts_instance_store: bool = True
     # Amazon Linux reserves memory for every address that the type could have, whatever the pod limit is.
     reserves_for_pod_limit: bool = False
 
@@ -36,6 +39,7 @@ def _windows(build: str) -> Family:
         windows_build=build,
         architectures=("amd64",),
         max_pods=110,
+        mounts_instance_store=False,
         reserves_for_pod_limit=True,
     )
 
@@ -54,3 +58,19 @@ FAMILIES = {
     "Windows2025": _windows("10.0.26100"),
     "Custom": Family((), None),
 }
+
+
+def family_of(node_class: EC2NodeClass) -> Family:
+    """Custom with an alias takes over user data and disks, but the image still decides what it can run on."""
+    family = FAMILIES[node_class.family]
+    if node_class.family != "Custom" or not node_class.alias:
+        return family
+    image = FAMILIES[node_class.alias.family]
+    return replace(
+        family,
+        os=image.os,
+        windows_build=image.windows_build,
+        architectures=image.architectures,
+        unsupported_instance_families=image.unsupported_instance_families,
+        max_pods=image.max_pods,
+    )

@@ -8,7 +8,7 @@ from typing import Self
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, Resources, parse_amount
 from joiner.catalog.facts import Facts
-from joiner.catalog.families import FAMILIES, Family
+from joiner.catalog.families import Family, family_of
 from joiner.catalog.network import network
 
 EFA = "vpc.amazonaws.com/efa"
@@ -46,7 +46,7 @@ class Sizing:
 
     @classmethod
     def of(cls, node_class: EC2NodeClass, vm_memory_overhead: float, reserved_enis: int) -> Self:
-        spec, family = node_class.spec, FAMILIES[node_class.family]
+        spec, family = node_class.spec, family_of(node_class)
         kubelet = spec.kubelet
         hard = kubelet.eviction_hard if kubelet else {}
         efa_only = sum(
@@ -65,7 +65,7 @@ class Sizing:
                 for name, (signal, default) in _EVICTION_DEFAULTS.items()
             },
             disk_bytes=_disk_bytes(node_class, family),
-            uses_instance_store=spec.instance_store_policy == "RAID0",
+            uses_instance_store=spec.instance_store_policy == "RAID0" and family.mounts_instance_store,
         )
 
     def capacity(self, facts: Facts) -> Resources:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.nodeclass import Image
+from joiner.api.nodeclass_selectors import Alias
 from joiner.api.requirements import Requirements
 from joiner.catalog.types import InstanceType
 
@@ -55,8 +57,55 @@ def _al2023(version: str, kubernetes: str) -> list[Variant]:
     return variants
 
 
+def _al2(version: str, kubernetes: str) -> list[Variant]:
+    builds = [("", _STANDARD), ("-arm64", _STANDARD), ("-gpu", _NVIDIA), ("-gpu", _NEURON)]
+    root = f"/aws/service/eks/optimized-ami/{kubernetes}/amazon-linux-2"
+    variants = []
+    for build, hardware in builds:
+        release = "recommended" if version == "latest" else f"amazon-eks{build}-node-{kubernetes}-{version}"
+        variants.append(Variant(f"{root}{build}/{release}/image_id", hardware))
+    return variants
+
+
+def _bottlerocket(version: str, kubernetes: str) -> list[Variant]:
+    builds = [
+        ("", "x86_64", _STANDARD),
+        ("", "x86_64", _NEURON),
+        ("", "arm64", _STANDARD),
+        ("-nvidia", "x86_64", _NVIDIA),
+        ("-nvidia", "arm64", _NVIDIA),
+    ]
+    root, release = f"/aws/service/bottlerocket/aws-k8s-{kubernetes}", version.removeprefix("v")
+    return [Variant(f"{root}{build}/{arch}/{release}/image_id", hardware) for build, arch, hardware in builds]
+
+
+def _windows(year: int, _version: str, kubernetes: str) -> list[Variant]:
+    name = f"Windows_Server-{year}-English-Core-EKS_Optimized-{kubernetes}"
+    return [Variant(f"/aws/service/ami-windows-latest/{name}/image_id", ANY_HARDWARE)]
+
+
 # By family. Each takes the alias's version and the cluster's.
-ALIASES: dict[str, Callable[[str, str], list[Variant]]] = {"AL2023": _al2023}
+ALIASES: dict[str, Callable[[str, str], list[Variant]]] = {
+    "AL2023": _al2023,
+    "AL2": _al2,
+    "Bottlerocket": _bottlerocket,
+    "Windows2019": partial(_windows, 2019),
+    "Windows2022": partial(_windows, 2022),
+    "Windows2025": partial(_windows, 2025),
+}
+
+
+def why_no_image(alias: Alias, kubernetes: str) -> str:
+    """What to do about an alias that SSM does not have."""
+    version = tuple(map(int, kubernetes.split(".")[:2]))
+    if alias.family == "AL2" and version >= (1, 33):
+        return "AL2 images end with Kubernetes 1.32, so move to al2023 or bottlerocket"
+    if alias.family == "Windows2025" and version < (1, 35):
+        return "Windows 2025 needs Kubernetes 1.35 or later"
+    if alias.version == "latest":
+        return "AWS publishes none in this region"
+    example = "v1.52.0" if alias.family == "Bottlerocket" else "v20240807"
+    return f"pin a release that was built for it, written like {example}"
 
 
 def best_images(found: Iterable[tuple[Ami, Hardware]]) -> tuple[Image, ...]:

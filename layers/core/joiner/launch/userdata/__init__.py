@@ -4,18 +4,28 @@ from collections.abc import Callable, Iterable, Mapping
 
 from joiner.api.cluster import ClusterInfo
 from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodeclass_kubelet import Kubelet
 from joiner.api.quantity import PODS
 from joiner.api.taints import Taint
+from joiner.catalog.families import FAMILIES
 from joiner.catalog.types import InstanceType
-from joiner.launch.userdata import al2023
+from joiner.launch.userdata import al2, al2023, bottlerocket, windows
 from joiner.launch.userdata.bootstrap import Bootstrap, UserDataError, bootstrap
 
-__all__ = ["FORMATS", "MAX_BYTES", "UserDataError", "render", "user_data"]
+__all__ = ["FORMATS", "MAX_BYTES", "UserDataError", "ignored_settings", "render", "user_data"]
 
 # EC2's limit, which applies before base64.
 MAX_BYTES = 16 * 1024
 
-FORMATS: dict[str, Callable[[Bootstrap], str]] = {"AL2023": al2023.render}
+FORMATS: dict[str, Callable[[Bootstrap], str]] = {
+    "AL2023": al2023.render,
+    "AL2": al2.render,
+    "Bottlerocket": bottlerocket.render,
+    "Windows2019": windows.render,
+    "Windows2022": windows.render,
+    "Windows2025": windows.render,
+    "Custom": lambda bootstrap: bootstrap.custom,
+}
 
 
 def user_data(
@@ -38,12 +48,31 @@ def render(
     labels: Mapping[str, str],
     taints: Iterable[Taint] = (),
 ) -> str:
-    if node_class.family not in FORMATS:
-        raise UserDataError(f"Joiner cannot yet write user data for the AMI family {node_class.family}")
     text = FORMATS[node_class.family](bootstrap(node_class, max_pods, cluster, labels, taints))
     if (size := len(text.encode())) > MAX_BYTES:
         raise UserDataError(
-            f"spec.userData and the generated configuration come to {size} bytes, and EC2 takes {MAX_BYTES}; "
+            f"spec.userData, with what Joiner adds, comes to {size} bytes, and EC2 takes {MAX_BYTES} (16 KB); "
             "shorten it, or have it download the rest"
         )
     return text
+
+
+def ignored_settings(node_class: EC2NodeClass) -> list[str]:
+    """A warning for each setting of the class that its family cannot pass on to the node."""
+    spec, name, family = node_class.spec, node_class.family, FAMILIES[node_class.family]
+    kubelet, raid0 = spec.kubelet or Kubelet(), spec.instance_store_policy
+    warnings = []
+    if name == "Custom":
+        given = {"spec.kubelet": kubelet != Kubelet(), "spec.instanceStorePolicy": raid0}
+        warnings += [
+            f"{field} only tells Joiner what fits on a node: under Custom, spec.userData must set up the same"
+            for field, is_given in given.items()
+            if is_given
+        ]
+    if kubelet.pods_per_core and not family.honours_pods_per_core:
+        warnings.append(f"spec.kubelet.podsPerCore has no effect on {name}; use maxPods")
+    if raid0 and not family.mounts_instance_store:
+        warnings.append(f"spec.instanceStorePolicy has no effect on {name}")
+    if len(kubelet.cluster_dns) > 1 and (name == "AL2" or family.os == "windows"):
+        warnings.append(f"spec.kubelet.clusterDNS: {name} takes only the first address")
+    return warnings

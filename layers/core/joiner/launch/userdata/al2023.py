@@ -7,6 +7,7 @@ import yaml
 from joiner.api.base import Json
 from joiner.launch.userdata import mime
 from joiner.launch.userdata.bootstrap import Bootstrap, UserDataError
+from joiner.launch.userdata.flags import label_flag
 
 _NODE_CONFIG = "application/node.eks.aws"
 _NODE_CONFIG_VERSION = re.compile(r"""apiVersion["']?\s*:\s*["']?node\.eks\.aws/""")
@@ -26,20 +27,13 @@ def render(bootstrap: Bootstrap) -> str:
 
 def _custom_parts(custom: str) -> list[mime.Part]:
     text = custom.replace("\r", "")
-    if not text.strip():
-        return []
-    if mime.is_archive(text):
-        return mime.parse(text)
-    if text.lstrip().startswith("#cloud-config"):
-        return [mime.part("text/cloud-config", text.lstrip())]
-    if _is_node_config(text):
+    if not mime.is_archive(text) and _is_node_config(text):
         return [mime.part(_NODE_CONFIG, text)]
-    # The kernel looks for `#!` in the first two bytes only.
-    return [mime.part(mime.SHELL, text.lstrip())]
+    return mime.custom_parts(text)
 
 
 def _is_node_config(text: str) -> bool:
-    if text.lstrip().startswith("#!") or not _NODE_CONFIG_VERSION.search(text):
+    if text.lstrip().startswith(("#!", "#cloud-config")) or not _NODE_CONFIG_VERSION.search(text):
         return False
     try:
         return all(isinstance(document, yaml.MappingNode) for document in yaml.compose_all(text, yaml.SafeLoader))
@@ -58,7 +52,7 @@ def _node_config(bootstrap: Bootstrap) -> Json:
         {"key": taint.key, "effect": taint.effect} | ({"value": taint.value} if taint.value else {})
         for taint in bootstrap.taints
     ]
-    labels = ",".join(f"{key}={value}" for key, value in bootstrap.labels.items())
+    dns = {"clusterDNS": bootstrap.dns} if bootstrap.dns else {}
     spec: Json = {
         "cluster": {
             "name": cluster.name,
@@ -67,8 +61,8 @@ def _node_config(bootstrap: Bootstrap) -> Json:
             "cidr": cluster.service_cidr,
         },
         "kubelet": {
-            "config": {**bootstrap.kubelet, "registerWithTaints": taints},
-            "flags": [f'--node-labels="{labels}"'],
+            "config": {**bootstrap.kubelet, **dns, "registerWithTaints": taints},
+            "flags": [label_flag(bootstrap)],
         },
     }
     if bootstrap.raid0:

@@ -1,5 +1,7 @@
 """What a node must be told at boot, whichever format its family reads."""
 
+import ipaddress
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -8,6 +10,8 @@ from joiner.api.cluster import ClusterInfo
 from joiner.api.labels import DO_NOT_SYNC_TAINTS, LAUNCH_ID, NODE_CLASS
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.taints import UNREGISTERED, Taint
+
+_GO_DURATION = re.compile(r"0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+")
 
 
 class UserDataError(ValueError):
@@ -21,7 +25,11 @@ class Bootstrap:
     taints: tuple[Taint, ...]
     # Spelt as in a KubeletConfiguration.
     kubelet: Json
+    # The class's servers, or else the cluster's.
+    dns: list[str]
     raid0: bool
+    # The version in the class's alias, if it has one.
+    release: str | None
     custom: str = field(repr=False)
 
 
@@ -29,10 +37,7 @@ def bootstrap(
     node_class: EC2NodeClass, max_pods: int, cluster: ClusterInfo, labels: Mapping[str, str], taints: Iterable[Taint]
 ) -> Bootstrap:
     spec = node_class.spec
-    kubelet = {key: value for key, value in (spec.kubelet.wire() if spec.kubelet else {}).items() if _is_set(value)}
-    kubelet["maxPods"] = max_pods
-    if cluster.dns_ip:
-        kubelet.setdefault("clusterDNS", [cluster.dns_ip])
+    kubelet = _checked(spec.kubelet.wire() if spec.kubelet else {}) | {"maxPods": max_pods}
     # The kubelet applies the taints itself, so registration must not put back a startup taint already lifted.
     wanted = {**labels, NODE_CLASS: node_class.name, DO_NOT_SYNC_TAINTS: "true"}
     # A kubelet cannot register with two taints of one key and effect.
@@ -44,13 +49,31 @@ def bootstrap(
         labels={key: value for key, value in sorted(wanted.items()) if _set_at_boot(key)},
         taints=tuple(distinct.values()),
         kubelet=kubelet,
+        dns=kubelet.get("clusterDNS", [cluster.dns_ip] if cluster.dns_ip else []),
         raid0=spec.instance_store_policy == "RAID0",
+        release=node_class.alias.version if node_class.alias else None,
         custom=spec.user_data or "",
     )
 
 
-def _is_set(value: object) -> bool:
-    return value not in ([], {})
+def _checked(kubelet: Json) -> Json:
+    """The settings that are given. The CRD, like Karpenter's, admits some that stop a kubelet or its DNS."""
+    for address in kubelet.get("clusterDNS", ()):
+        try:
+            ipaddress.ip_address(address)
+        except ValueError:
+            raise UserDataError(f"spec.kubelet.clusterDNS has {address!r}, which is not an IP address") from None
+    for signal, period in kubelet.get("evictionSoftGracePeriod", {}).items():
+        if not _GO_DURATION.fullmatch(period):
+            raise UserDataError(
+                f"spec.kubelet.evictionSoftGracePeriod has {period!r} for {signal}; write a duration such as 1m30s"
+            )
+    # The CRD also admits an empty threshold, which means the default.
+    given = {
+        name: {key: each for key, each in value.items() if each} if isinstance(value, dict) else value
+        for name, value in kubelet.items()
+    }
+    return {name: value for name, value in given.items() if value not in ([], {})}
 
 
 def _set_at_boot(label: str) -> bool:

@@ -29,10 +29,21 @@ def is_archive(text: str) -> bool:
     return _ARCHIVE.match(text) is not None
 
 
-def parse(text: str) -> list[Part]:
+def custom_parts(custom: str) -> list[Part]:
+    """The user's archive, cloud-config or script."""
+    # A carriage return after `#!/bin/bash` names an interpreter that does not exist, and a space before it names none.
+    text = custom.replace("\r", "").lstrip()
+    if not text:
+        return []
+    if is_archive(text):
+        return _parse(text)
+    return [part("text/cloud-config" if text.startswith("#cloud-config") else SHELL, text)]
+
+
+def _parse(text: str) -> list[Part]:
     """The parts with their own headers and encodings. Nested archives are flattened, since nodeadm reads one level."""
     parts = []
-    for message in email.message_from_string(text.lstrip()).walk():
+    for message in email.message_from_string(text).walk():
         # Archives written by hand often end on an opening boundary, and cloud-init accepts them.
         if faults := [each for each in message.defects if not isinstance(each, CloseBoundaryNotFoundDefect)]:
             raise UserDataError(f"spec.userData is not a valid MIME archive: {type(faults[0]).__doc__}")
