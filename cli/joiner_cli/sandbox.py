@@ -1,6 +1,7 @@
 """`joiner sandbox`: a local cluster with Joiner installed, running in the background."""
 
 import platform
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,16 +43,28 @@ def up(
     directory: Directory,
     no_shim: Annotated[bool, typer.Option("--no-shim", help="Leave the shim out: only the sweep provisions.")] = False,
     kubernetes_version: Annotated[str, typer.Option(help="The control plane's minor version.")] = KUBERNETES_VERSION,
+    eks_version: Annotated[
+        str | None, typer.Option(help="The version that EKS reports, which picks images. Default: the control plane's.")
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A tuning setting. May be repeated.")
     ] = None,
 ) -> None:
     """Start a sandbox in the background, and return when it is ready."""
+    if eks_version is not None and not re.fullmatch(r"1\.[1-9][0-9]", eks_version):
+        raise typer.BadParameter(f"{eks_version!r} is not a minor version such as 1.32", param_hint="--eks-version")
     tuning = dict(map(_assignment, settings or []))
     with sandbox_errors():
         from joiner_sandbox import background
 
-        background.up(directory, shim=not no_shim, tuning=tuning, kubernetes_version=kubernetes_version, progress=say)
+        background.up(
+            directory,
+            shim=not no_shim,
+            tuning=tuning,
+            kubernetes_version=kubernetes_version,
+            eks_version=eks_version,
+            progress=say,
+        )
     home = directory.resolve()
     say("The sandbox is ready. Its control plane is real; AWS and the nodes are simulated.")
     say(f"  Use it:   . {shlex.quote(str(home / 'env'))}")

@@ -27,13 +27,19 @@ def up(
     shim: bool,
     tuning: Mapping[str, str],
     kubernetes_version: str,
+    eks_version: str | None,
     progress: Callable[[str], object],
 ) -> None:
     settings = stack_settings(shim=shim, tuning=tuning)
     # Here rather than in the background, where nobody would see the progress.
     toolchain.fetch(kubernetes_version)
     home = Home(directory)
-    options = {"shim": shim, "tuning": settings.tuning, "kubernetes_version": kubernetes_version}
+    options = {
+        "shim": shim,
+        "tuning": settings.tuning,
+        "kubernetes_version": kubernetes_version,
+        "eks_version": eks_version,
+    }
     with home.claim() as lock, home.log.open("ab") as log:
         daemon = subprocess.Popen(
             [sys.executable, "-m", "joiner_sandbox.daemon", home.path, json.dumps(options)],

@@ -50,10 +50,12 @@ class Sandbox:
         *,
         boot_seconds: float = 2,
         kubernetes_version: str = KUBERNETES_VERSION,
+        eks_version: str | None = None,
     ) -> None:
         self.directory = directory.resolve()
         self._settings = stack_settings(shim=shim, tuning=tuning)
         self._version = kubernetes_version
+        self._eks_version = eks_version or kubernetes_version
         self._boot_seconds = boot_seconds
         self._usual_sweep_seconds = sweep_seconds
         self._logs = self.directory / "logs"
@@ -220,6 +222,11 @@ class Sandbox:
         (properties,) = self.stack.all(INSTALLATION).values()
         self.installation.send("Update", **properties)
 
+    def set_eks_version(self, version: str) -> None:
+        """What EKS reports until `reset`, and so which images aliases name. The control plane stays as it is."""
+        self.cloud.cluster.version = version
+        self.lambdas.make_cold()
+
     @property
     def sweep_seconds(self) -> float | None:
         return self._schedules["sweep"].seconds
@@ -248,7 +255,7 @@ class Sandbox:
         self._cleanup.callback(logger.removeHandler, handler)
 
     def _start_cluster(self) -> None:
-        self.cloud = Cloud(cluster_name=CLUSTER_NAME, kubernetes_version=self._version)
+        self.cloud = Cloud(cluster_name=CLUSTER_NAME, kubernetes_version=self._eks_version)
         self._authenticator = Authenticator(lambda token: self.cloud.identify(token, CLUSTER_NAME))
         webhook = self._cleanup.enter_context(Server(self._authenticator.review))
         webhook.start()
