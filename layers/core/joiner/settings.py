@@ -19,6 +19,8 @@ class Tuning(BaseSettings):
     launch_timeout_seconds: PositiveFloat = 300
     registration_timeout_seconds: PositiveFloat = 900
     min_drain_seconds: NonNegativeFloat = 5
+    # How long a drain waits for the volumes of evicted pods to detach.
+    volume_detach_seconds: NonNegativeFloat = 300
     # How long a proposed disruption waits before it is checked again and committed.
     disruption_delay_seconds: int = Field(15, ge=0, le=900)
     # How long kube-scheduler is given to use a new node before the pods planned onto it are planned again.

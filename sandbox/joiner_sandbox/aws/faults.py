@@ -8,7 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from joiner_sandbox.aws.calls import ApiError, Call
 from joiner_sandbox.aws.ec2.rates import RateLimits
@@ -62,6 +64,7 @@ class Faults:
             self._after: list[_Rule] = []
             self._shortages: list[_Shortage] = []
             self._rates: RateLimits | None = None
+            self._impaired: dict[tuple[str, str], datetime] = {}
             self._hide_new_for = 0.0
             self._hidden_until: dict[str, float] = {}
 
@@ -122,7 +125,16 @@ class Faults:
         """Zero seconds reveals it."""
         self._hidden_until[instance_id] = time.monotonic() + seconds
 
+    def impair(
+        self, instance_id: str, check: Literal["instance", "system"] = "system", *, seconds_ago: float = 0
+    ) -> None:
+        """The instance fails a status check. Its kubelet is not affected."""
+        self._impaired[instance_id, check] = datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=seconds_ago)
+
     # The services call the rest.
+
+    def impaired_since(self, instance_id: str, check: str) -> datetime | None:
+        return self._impaired.get((instance_id, check))
 
     def begin(self, call: Call) -> None:
         self._run(self._before, call)

@@ -68,7 +68,7 @@ def test_a_cloud_listens_on_loopback_until_it_stops():
 @pytest.mark.parametrize(
     ("service", "method"),
     [
-        ("ec2", "describe_instance_status"),
+        ("ec2", "describe_tags"),
         ("ec2", "describe_placement_groups"),
         ("ec2", "describe_capacity_reservations"),
         ("eks", "list_clusters"),

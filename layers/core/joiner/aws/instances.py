@@ -1,6 +1,7 @@
 """Finding, tagging and terminating instances. A new instance may be missing from these reads for minutes."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from joiner.api import labels
@@ -11,6 +12,9 @@ from joiner.aws.tags import tag_list, tags_of, where
 from joiner.launch.request import LaunchedInstance
 
 _MAX_FILTER_VALUES = 200
+_CHECKS = {"instance-status.status": "InstanceStatus", "system-status.status": "SystemStatus"}
+# Another manager answers for an instance that has one of these, whatever other tags it was given.
+_OTHER_MANAGERS = ("aws:autoscaling:groupName", "eks:nodegroup-name", "eks:kubernetes-node-class-name")
 
 
 class Instance(LaunchedInstance):
@@ -20,6 +24,25 @@ class Instance(LaunchedInstance):
     # A terminated instance has neither.
     subnet_id: str | None = None
     security_group_ids: tuple[str, ...] = ()
+
+    @property
+    def running(self) -> bool:
+        return self.state in ("pending", "running")
+
+    @property
+    def ending(self) -> bool:
+        return self.state in ("shutting-down", "terminated")
+
+    def belongs_to(self, cluster: str) -> bool:
+        """Whether it is the cluster's and came from an EC2NodeClass, through Joiner or Karpenter."""
+        # Managed node groups carry the cluster's tag too, and EKS Auto Mode a pool's as well.
+        return (
+            self.tags.get(labels.cluster_tag(cluster)) == "owned"
+            and self.tags.get(labels.CLUSTER_NAME_TAG, cluster) == cluster
+            and labels.NODE_CLASS in self.tags
+            and labels.NODE_POOL in self.tags
+            and not any(key in self.tags for key in _OTHER_MANAGERS)
+        )
 
 
 def by_ids(aws: Aws, ids: Iterable[str]) -> list[Instance]:
@@ -34,10 +57,23 @@ def by_launch_id(aws: Aws, cluster: str, launch_id: str) -> list[Instance]:
 
 
 def owned(aws: Aws, cluster: str) -> list[Instance]:
-    """The cluster's instances that came from an EC2NodeClass, whether Joiner or Karpenter launched them."""
-    # Managed node groups carry the cluster's tag too, and EKS Auto Mode a pool's as well.
     found = _describe(aws, _in_cluster(cluster), where("tag-key", labels.NODE_CLASS))
-    return [instance for instance in found if labels.NODE_POOL in instance.tags]
+    return [instance for instance in found if instance.belongs_to(cluster)]
+
+
+@translated()
+def impaired(aws: Aws) -> dict[str, datetime]:
+    """Since when each of the account's impaired instances has failed a reachability check."""
+    since: dict[str, datetime] = {}
+    paginator = aws.ec2.get_paginator("describe_instance_status")
+    # A call for each check, as filters are ANDed. Unfiltered, the reply would list the whole account.
+    for name, check in _CHECKS.items():
+        pages: Any = paginator.paginate(Filters=[where(name, "impaired")], PaginationConfig={"PageSize": 1000})
+        for status in (each for page in pages for each in page.get("InstanceStatuses", ())):
+            for detail in status[check].get("Details", ()):
+                if detail["Status"] == "failed" and (began := detail.get("ImpairedSince")):
+                    since[status["InstanceId"]] = min(began, since.get(status["InstanceId"], began))
+    return since
 
 
 def terminate(aws: Aws, instance_id: str) -> str | None:

@@ -11,6 +11,8 @@ from joiner.api.quantity import Resources, largest, total
 from joiner.api.records import Placement
 from joiner.catalog.types import InstanceType
 from joiner.cluster.claims import labels_of
+from joiner.cluster.departure import Departures
+from joiner.cluster.health import is_booting
 from joiner.cluster.snapshot import Member, Snapshot, Supply, initialized_at, is_leaving
 from joiner.scheduling.problem import ExistingNode, Pool, Problem
 
@@ -30,11 +32,8 @@ def pins(claims: Iterable[NodeClaim], now: datetime, settle: timedelta) -> dict[
     pinned: dict[str, str] = {}
     for claim in claims:
         since = initialized_at(claim)
-        if (
-            not is_leaving(claim)
-            and (since is None or now < since + settle)
-            and (placement := Placement.if_readable(claim))
-        ):
+        awaited = now < since + settle if since else is_booting(claim)
+        if awaited and not is_leaving(claim) and (placement := Placement.if_readable(claim)):
             pinned |= dict.fromkeys(placement.pods, claim.name)
     return pinned
 
@@ -47,8 +46,11 @@ def problem(
     In the problem, a node that Joiner manages goes by the name of its claim.
     """
     pods, nodes, staying = waiting(snapshot.pods), [], []
+    departures = Departures(snapshot)
     for member in snapshot.members.values():
-        if member.leaving or member.name in retiring:
+        if member.deleting:
+            pods += departures.displaced(member)
+        elif member.leaving or member.name in retiring:
             pods += movable(member)
         else:
             staying.append(member.claim)
@@ -65,7 +67,7 @@ def problem(
         pools=pools,
         nodes=nodes,
         daemon_sets=[each for each in snapshot.daemon_sets if not each.deleting],
-        pinned=pins(staying, snapshot.now, settle),
+        pinned=_pins_of_bound(pods, staying) | pins(staying, snapshot.now, settle),
         namespaces=snapshot.namespaces,
         limit_ranges=snapshot.limit_ranges,
         volume_claims=snapshot.volume_claims,
@@ -81,6 +83,14 @@ def usage(claims: Sequence[NodeClaim], supply: Supply) -> Resources:
     return total(sizes) | {"nodes": len(claims)}
 
 
+def _pins_of_bound(pods: Iterable[Pod], claims: Iterable[NodeClaim]) -> dict[str, str]:
+    """A pod keeps its place for as long as it has yet to be evicted, or a slow drain would be planned over and over."""
+    bound = {pod.metadata.uid for pod in pods if pod.spec.node_name}
+    usable = (claim for claim in claims if bound and (is_booting(claim) or initialized_at(claim)))
+    placements = ((claim.name, Placement.if_readable(claim)) for claim in usable)
+    return {uid: name for name, placement in placements if placement for uid in placement.pods if uid in bound}
+
+
 def _candidates(claim: NodeClaim, supply: Supply) -> list[InstanceType]:
     requirements = claim.requirements
     types = supply.types.get(claim.node_class_name, ())
@@ -94,7 +104,7 @@ def _running(name: str, node: Node, pods: Sequence[Pod]) -> ExistingNode:
 
 def _room_on(member: Member, supply: Supply) -> ExistingNode:
     claim, node = member.claim, member.node
-    if member.initialized_at:
+    if not is_booting(claim):
         if node:
             return _running(claim.name, node, member.pods)
         return ExistingNode(claim.name, claim.labels, claim.spec.taints, {}, (), schedulable=False)

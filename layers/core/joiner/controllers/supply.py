@@ -13,7 +13,7 @@ from joiner.api.nodepool import NodePool
 from joiner.api.quantity import format_resources
 from joiner.cluster.demand import usage
 from joiner.cluster.snapshot import Supply, is_leaving
-from joiner.controllers import nodeclass
+from joiner.controllers import nodeclass, pool_health
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
@@ -30,7 +30,7 @@ def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, 
     listed = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))
     pools = {pool.name: _with_conditions(ctx, pool, classes) for pool in listed if is_ours(pool)}
     idle = {name: why for name, pool in pools.items() if (why := ctx.pauses.launches(name) or _why_idle(pool, classes))}
-    supply = Supply(pools, classes, {}, idle, ctx.pauses)
+    supply = Supply(pools, classes, {}, pool_health.backing_off(ctx, pools, classes) | idle, ctx.pauses)
     return with_instance_types(ctx, supply) if with_types else supply
 
 

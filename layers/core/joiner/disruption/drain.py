@@ -1,32 +1,49 @@
-"""The order in which pods leave a node."""
+"""What to do next about the pods of a node that is being drained."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from joiner.api.pod import Pod
-from joiner.api.taints import DISRUPTED
+from joiner.cluster.departure import Deadlines, is_evictable, wave
 
-_CRITICAL = ("system-cluster-critical", "system-node-critical")
 _STUCK_AFTER = timedelta(minutes=1)
 
 
-def next_wave(pods: Iterable[Pod], now: datetime) -> list[Pod]:
-    """The pods that must be gone before any other is evicted. Empty once the node is drained.
-
-    Workloads go before the agents that they rely on: ordinary pods, DaemonSets', critical ones, critical DaemonSets'.
-    """
-    remaining = [pod for pod in pods if _must_leave(pod, now)]
-    first = min(map(_wave, remaining), default=None)
-    return [pod for pod in remaining if _wave(pod) == first]
-
-
-def _wave(pod: Pod) -> tuple[bool, bool]:
-    return pod.spec.priority_class_name in _CRITICAL, pod.is_daemon
+@dataclass(frozen=True)
+class DrainStep:
+    # The pods that must be gone before any other is evicted. Empty once the node is drained.
+    wave: Sequence[Pod]
+    # Those of the wave that have yet to be asked to go, and may refuse.
+    evict: Sequence[Pod]
+    # Pods of any wave whose time is up, each with the seconds that it has to stop.
+    delete: Sequence[tuple[Pod, int]]
+    # When the next pod's time, or the node's, is up.
+    next_deadline: datetime | None
 
 
-def _must_leave(pod: Pod, now: datetime) -> bool:
-    # A pod that tolerates the taint would only be put back.
-    if pod.finished or pod.is_static or any(each.tolerates(DISRUPTED) for each in pod.spec.tolerations):
-        return False
+def next_step(pods: Iterable[Pod], deadlines: Deadlines, now: datetime) -> DrainStep:
+    remaining = [pod for pod in pods if is_evictable(pod) and not _is_stuck_stopping(pod, now)]
+    first = min(map(wave, remaining), default=None)
+    current = [pod for pod in remaining if wave(pod) == first]
+    delete, upcoming = [], [deadlines.termination] if deadlines.termination else []
+    for pod in remaining:
+        if (forced := deadlines.forced(pod)) is None:
+            continue
+        start, end = forced
+        # Never zero, which would free the pod's name while its containers still run.
+        seconds = max(math.floor((end - now).total_seconds()), 1)
+        stops = pod.metadata.deletion_timestamp
+        if now < start:
+            upcoming.append(start)
+        elif stops is None or stops > now + timedelta(seconds=seconds + 1):
+            delete.append((pod, seconds))
+    deleted = {pod.key for pod, _ in delete}
+    evict = [pod for pod in current if not pod.deleting and pod.key not in deleted]
+    return DrainStep(current, evict, delete, min(upcoming, default=None))
+
+
+def _is_stuck_stopping(pod: Pod, now: datetime) -> bool:
     due = pod.metadata.deletion_timestamp
-    return due is None or now < due + _STUCK_AFTER
+    return due is not None and now >= due + _STUCK_AFTER

@@ -14,6 +14,7 @@ from joiner_sandbox.aws.ec2.instances import Instances
 from joiner_sandbox.aws.ec2.launcher import Launcher
 from joiner_sandbox.aws.ec2.network import Network
 from joiner_sandbox.aws.ec2.run_instances import run_instances
+from joiner_sandbox.aws.ec2.status import describe_instance_status
 from joiner_sandbox.aws.ec2.tags import with_tags, without_tags
 from joiner_sandbox.aws.ec2.templates import Templates
 from joiner_sandbox.aws.faults import Faults
@@ -26,7 +27,6 @@ _NOT_SIMULATED = (
     "DeleteFleets",
     "DescribeFleets",
     "DescribeInstanceAttribute",
-    "DescribeInstanceStatus",
     "DescribeTags",
     "ModifyInstanceAttribute",
     "ModifyLaunchTemplate",
@@ -53,6 +53,7 @@ class Ec2:
             "RunInstances": partial(run_instances, self._launcher, self.templates, self.instances),
             "CreateTags": partial(self._retag, "CreateTags", with_tags),
             "DeleteTags": partial(self._retag, "DeleteTags", without_tags),
+            "DescribeInstanceStatus": partial(describe_instance_status, self.instances, faults),
             "DescribeSubnets": self.network.describe_subnets,
         }
         self.actions: Actions = {

@@ -8,23 +8,26 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.taints import TRANSIENT_KEYS
 from joiner.aws import instances
 from joiner.aws.errors import AwsError
-from joiner.controllers import reads
+from joiner.cluster.health import is_booting
+from joiner.cluster.snapshot import Member
+from joiner.controllers import pool_health, reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_provision
-from joiner.controllers.lifecycle.outcome import Outcome, Wait
+from joiner.controllers.lifecycle.joining import Joining
+from joiner.controllers.lifecycle.outcome import Outcome
 
 
 def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
     node = reads.node_of(ctx, claim)
-    obstacle = _obstacle(claim, node) if node else ("NodeNotFound", "the node has left the cluster")
-    if node is None or obstacle:
-        claim = set_conditions(ctx, claim, condition("Initialized", None, *(obstacle or ())))
-        registered = claim.status.condition("Registered")
-        return Wait.growing(registered.last_transition_time if registered else None, ctx.now(), longest=120)
+    if node is None:
+        return _held_up(ctx, claim, node, "NodeNotFound", "the node has left the cluster")
+    if obstacle := _obstacle(claim, node):
+        return _held_up(ctx, claim, node, *obstacle)
     ctx.kube.patch(node, {"metadata": {"labels": {labels.INITIALIZED: "true"}}})
     _name_instance(ctx, claim, node)
+    pool_health.joined(ctx, claim)
     claim = set_conditions(ctx, claim, condition("Initialized", True))
     tell(ctx, claim, "Initialized", f"Node {node.name} is ready for pods")
     # kube-scheduler does not know the plan, and may leave some of its pods without room.
@@ -32,9 +35,29 @@ def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
     return claim
 
 
+def _held_up(ctx: Context, claim: NodeClaim, node: Node | None, reason: str, why: str) -> Outcome:
+    joining = Joining(ctx, claim)
+    if not joining.overdue:
+        set_conditions(ctx, claim, condition("Initialized", None, reason, why))
+        return joining.wait(longest=120)
+    member = Member(claim, node, reads.pods_on(ctx, node) if node else ())
+    if not member.protected and not any(pod.status.phase == "Running" for pod in member.workloads):
+        return joining.give_up("InitializationTimedOut", "was not ready for pods", why)
+    was_awaited = is_booting(claim)
+    # False, unlike Unknown, tells a plan to count on what the node has and not on what it was promised.
+    claim = set_conditions(ctx, claim, condition("Initialized", False, reason, why))
+    if was_awaited:
+        message = f"Keeping the node, which is in use or protected, but no longer waiting for it: {why}"
+        tell(ctx, claim, "InitializationTimedOut", message, warning=True)
+        pool_health.failed(ctx, claim, why)
+        wake_provision(ctx)
+    return None
+
+
 def _obstacle(claim: NodeClaim, node: Node) -> tuple[str, str] | None:
     if not node.ready:
-        return "NodeNotReady", "the node is not Ready"
+        said = node.status.condition("Ready")
+        return "NodeNotReady", "the node is not Ready" + (f" ({said.message})" if said and said.message else "")
     for taint in node.spec.taints:
         if taint.key in TRANSIENT_KEYS or any(taint.same_as(each) for each in claim.spec.startup_taints):
             return "StartupTaintsExist", f"taint {taint} has not been lifted"

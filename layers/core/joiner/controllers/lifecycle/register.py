@@ -1,7 +1,6 @@
 """Joins a new node to its claim, and opens it to pods."""
 
 from collections.abc import Mapping
-from datetime import timedelta
 
 from joiner.api import labels
 from joiner.api.base import condition
@@ -11,25 +10,19 @@ from joiner.api.taints import UNREGISTERED
 from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
-from joiner.controllers.decisions import tell
-from joiner.controllers.hints import wake_provision
-from joiner.controllers.lifecycle.outcome import Outcome, Wait
+from joiner.controllers.lifecycle.joining import Joining
+from joiner.controllers.lifecycle.outcome import Outcome
 
 
 def register(ctx: Context, claim: NodeClaim) -> Outcome:
     if node := reads.node_of(ctx, claim):
         _adopt(ctx, claim, node)
         return set_conditions(ctx, claim, condition("Registered", True), nodeName=node.name)
-    launched = claim.status.condition("Launched")
-    since = launched.last_transition_time if launched else None
-    timeout = ctx.settings.registration_timeout_seconds
-    if since is None or ctx.now() < since + timedelta(seconds=timeout):
-        return Wait.growing(since, ctx.now(), longest=15)
-    message = f"Instance {claim.instance_id} did not join the cluster within {timeout:g} s; terminating it"
-    tell(ctx, claim, "RegistrationTimedOut", message, warning=True)
-    ctx.kube.delete(claim)
-    wake_provision(ctx)
-    return Wait(0)
+    joining = Joining(ctx, claim)
+    if not joining.overdue:
+        return joining.wait(longest=15)
+    advice = "check the node role's access entry, the route to the cluster's endpoint, and the user data"
+    return joining.give_up("RegistrationTimedOut", "did not join the cluster", advice)
 
 
 def _adopt(ctx: Context, claim: NodeClaim, node: Node) -> None:

@@ -4,8 +4,12 @@ from datetime import timedelta
 
 from joiner.api import labels
 from joiner.api.base import condition
+from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.aws import instances
+from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
+from joiner.cluster.departure import Deadlines
+from joiner.cluster.health import launched_at
 from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
@@ -18,31 +22,58 @@ def terminate(ctx: Context, claim: NodeClaim, instance_id: str) -> Outcome:
     if labels.TERMINATION_FINALIZER not in claim.metadata.finalizers:
         return None
     node = reads.node_of(ctx, claim)
-    finishing = claim.status.is_true("Drained") or claim.status.is_true("InstanceTerminating")
-    if node and not finishing and (node.ready or not _has_stopped(ctx, claim, instance_id)):
+    drained = claim.status.is_true("Drained") or claim.status.is_true("InstanceTerminating")
+    # A node goes on looking Ready for most of a minute after its machine has stopped.
+    if node and not drained and node.ready and not Deadlines.of(claim).interrupted_by(ctx.now()):
+        return drain(ctx, claim, node)
+    try:
+        instance = next(iter(instances.by_ids(ctx.aws, [instance_id])), None)
+    except AwsError as error:
+        return drain(ctx, claim, node) if node and not drained else _failed(ctx, claim, error)
+    # A machine that no longer runs has no pods to protect, and no kubelet to finish a drain.
+    if node and not drained and (instance.running if instance else node.ready or _may_be_hidden(ctx, claim)):
         return drain(ctx, claim, node)
 
-    state = instances.terminate(ctx.aws, instance_id)
-    if state != "terminated" and (state is not None or _too_new_to_be_missing(ctx, claim)):
-        set_conditions(ctx, claim, condition("InstanceTerminating", True if state else None))
-        return Wait.growing(claim.metadata.deletion_timestamp, ctx.now(), longest=15)
+    if instance and not instance.ending and not instance.belongs_to(ctx.settings.cluster_name):
+        return _failed(ctx, claim, AwsError("NotOwned", "its tags do not say that it is this cluster's and a pool's"))
+    try:
+        state = instance.state if instance and instance.ending else instances.terminate(ctx.aws, instance_id)
+    except AwsError as error:
+        return _failed(ctx, claim, error)
+    if state == "terminated" or (state is None and instance is None and not _may_be_hidden(ctx, claim)):
+        _release(ctx, claim, node)
+        return None
+    claim = set_conditions(ctx, claim, condition("InstanceTerminating", True if state else None))
+    return _wait(ctx, claim, longest=15)
+
+
+def _release(ctx: Context, claim: NodeClaim, node: Node | None) -> None:
     if node:
         ctx.kube.remove_finalizer(node, labels.TERMINATION_FINALIZER)
         ctx.kube.delete(node)
-    tell(ctx, claim, "Terminated", f"Terminated {instance_id}", instance_id=instance_id)
+    tell(ctx, claim, "Terminated", f"Terminated {claim.instance_id}", instance_id=claim.instance_id)
     ctx.kube.remove_finalizer(claim, labels.TERMINATION_FINALIZER)
     ctx.metric("InstancesTerminated", 1)
-    return None
 
 
-def _has_stopped(ctx: Context, claim: NodeClaim, instance_id: str) -> bool:
-    """A machine that no longer runs has no pods to protect, and no kubelet to finish a drain."""
-    if found := instances.by_ids(ctx.aws, [instance_id]):
-        return found[0].state not in ("pending", "running")
-    return not _too_new_to_be_missing(ctx, claim)
+def _failed(ctx: Context, claim: NodeClaim, error: AwsError) -> Wait:
+    passing = isinstance(error, Throttled | OutcomeUnknown)
+    # A refusal's text ends in an encoded message that differs each time, and would make a new event of each.
+    cause = str(error).partition(" Encoded authorization")[0]
+    message = f"Could not terminate {claim.instance_id}, and will try again: {cause}"
+    if not claim.status.is_true("InstanceTerminating"):
+        claim = set_conditions(ctx, claim, condition("InstanceTerminating", None, "Retrying", message))
+    if not passing:
+        tell(ctx, claim, "TerminationFailed", message, warning=True)
+        ctx.metric("TerminationsFailed", 1)
+    return _wait(ctx, claim, longest=15 if passing else 120)
 
 
-def _too_new_to_be_missing(ctx: Context, claim: NodeClaim) -> bool:
-    launched = claim.status.condition("Launched")
-    since = launched.last_transition_time if launched else claim.metadata.creation_timestamp
+def _wait(ctx: Context, claim: NodeClaim, *, longest: float) -> Wait:
+    asked = claim.status.condition("InstanceTerminating")
+    return Wait.growing(asked.last_transition_time if asked else None, ctx.now(), longest=longest)
+
+
+def _may_be_hidden(ctx: Context, claim: NodeClaim) -> bool:
+    since = launched_at(claim)
     return since is not None and ctx.now() < since + timedelta(seconds=ctx.settings.consistency_seconds)

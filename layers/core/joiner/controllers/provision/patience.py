@@ -7,6 +7,8 @@ from joiner.api.digest import digest
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
 from joiner.api.records import Placement
+from joiner.cluster.departure import Deadlines
+from joiner.cluster.health import is_booting
 from joiner.cluster.snapshot import Snapshot, Supply, is_leaving
 from joiner.scheduling.plan import Plan
 from joiner.store.backoff import Backoff, Misses
@@ -16,7 +18,7 @@ def workload_of(pod: Pod) -> str:
     return (pod.controller or pod.metadata).uid
 
 
-def situation(pods: Iterable[Pod], claims: Iterable[NodeClaim], supply: Supply) -> str:
+def situation(pods: Iterable[Pod], claims: Sequence[NodeClaim], supply: Supply) -> str:
     """A digest of the things that could give a pass a different result and are cheap to read."""
     offered = (
         f"{name} {sum(offering.available for each in types for offering in each.offerings)}"
@@ -26,6 +28,7 @@ def situation(pods: Iterable[Pod], claims: Iterable[NodeClaim], supply: Supply) 
         [
             *(pod.metadata.uid for pod in pods),
             *(f"{claim.name} {is_leaving(claim)} {claim.status.is_true('Initialized')}" for claim in claims),
+            *(f"{claim.name} {Deadlines.of(claim)} {is_booting(claim)}" for claim in claims),
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.pools.values()),
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.classes.values()),
             *offered,

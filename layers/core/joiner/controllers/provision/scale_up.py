@@ -8,7 +8,7 @@ from datetime import timedelta
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
 from joiner.api.records import Placement
-from joiner.cluster import demand
+from joiner.cluster import demand, health
 from joiner.cluster.claims import new_claims
 from joiner.cluster.snapshot import Snapshot, is_leaving
 from joiner.controllers import adoption, reads
@@ -42,11 +42,11 @@ def scale_up(ctx: Context) -> Written:
     if backoff.resting(situation, time.time()):
         return Written()
 
-    snapshot = reads.snapshot(ctx, supply, claims)
+    snapshot = health.without_spent_pools(reads.snapshot(ctx, supply, claims))
     plan = _plan(ctx, snapshot, backoff)
     if (counted := patience.count_misses(backoff, snapshot, plan)) != backoff:
         plan = _plan(ctx, snapshot, counted)
-    nodes = plan.nodes[: ctx.settings.max_claims_per_pass]
+    nodes = health.rationed(plan.nodes, snapshot)[: ctx.settings.max_claims_per_pass]
     created = create(ctx, nodes, new_claims(nodes))
     _stick(ctx, snapshot, plan, pinned)
     _explain(ctx, snapshot, plan)

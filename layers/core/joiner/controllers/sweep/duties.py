@@ -8,8 +8,10 @@ from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.lifecycle.steps import is_unfinished
 from joiner.controllers.supply import publish_usage, read_supply
+from joiner.controllers.sweep.garbage import collect_garbage
 from joiner.controllers.sweep.pod_events import note_pod_events
 from joiner.controllers.sweep.propose import propose_disruptions
+from joiner.controllers.sweep.repair import repair_nodes
 
 
 class SweepIncomplete(Exception):
@@ -29,6 +31,8 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], None], float], ...] = (
     (_wake_deleted_nodes, 10),
     (adoption.reopen_nodes, 10),
     (_count_usage, 10),
+    (collect_garbage, 30),
+    (repair_nodes, 15),
     (note_pod_events, 30),
     (propose_disruptions, 60),
 )

@@ -1,0 +1,82 @@
+"""How many nodes are failing, and how far that holds back a pool's launches."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from joiner.api.nodeclaim import NodeClaim
+from joiner.cluster.snapshot import Member, Snapshot
+from joiner.scheduling.plan import PlannedNode
+
+REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
+
+
+def tolerable(total: int) -> int:
+    """More failures than this at once have a common cause, which terminating their nodes would not mend."""
+    return math.ceil(total / 5)
+
+
+def is_booting(claim: NodeClaim) -> bool:
+    """Neither initialized nor given up on."""
+    found = claim.status.condition("Initialized")
+    return found is None or found.status == "Unknown"
+
+
+def launched_at(claim: NodeClaim) -> datetime | None:
+    launched = claim.status.condition("Launched")
+    return (launched.last_transition_time if launched else None) or claim.metadata.creation_timestamp
+
+
+def by_pool(snapshot: Snapshot) -> dict[str | None, list[Member]]:
+    pools = defaultdict(list)
+    for member in snapshot.members.values():
+        pools[member.claim.pool_name].append(member)
+    return dict(pools)
+
+
+@dataclass(frozen=True)
+class Ration:
+    """How many more nodes a pool may launch before some of those that are booting are ready."""
+
+    nodes: int
+    why: str
+
+
+def rations(snapshot: Snapshot) -> dict[str, Ration]:
+    """By pool, for those that are held back."""
+    members, found = by_pool(snapshot), {}
+    for name, pool in snapshot.supply.pools.items():
+        staying = [member for member in members.get(name, ()) if not member.deleting]
+        registration = pool.status.condition(REGISTRATION_HEALTHY)
+        if registration and registration.status == "False":
+            found[name] = _ration(1, staying, "its nodes keep failing to join")
+            continue
+        started = [member for member in staying if member.initialized_at]
+        dead = sum(not (member.node and member.node.ready) for member in started)
+        # Slowed, not stopped: when a zone fails, its pods do need nodes in the others.
+        if dead > (most := tolerable(len(started))):
+            found[name] = _ration(most, staying, f"{dead} of its {len(started)} nodes are not Ready")
+    return found
+
+
+def without_spent_pools(snapshot: Snapshot) -> Snapshot:
+    """Pools that have used their ration are idle in it, so that pods turn to the others."""
+    spent = {name: ration.why for name, ration in rations(snapshot).items() if not ration.nodes}
+    supply = snapshot.supply
+    return replace(snapshot, supply=replace(supply, idle={**spent, **supply.idle})) if spent else snapshot
+
+
+def rationed(nodes: Sequence[PlannedNode], snapshot: Snapshot) -> list[PlannedNode]:
+    left, allowed = {name: ration.nodes for name, ration in rations(snapshot).items()}, []
+    for node in nodes:
+        if (room := left.get(node.pool.name, len(nodes))) > 0:
+            left[node.pool.name] = room - 1
+            allowed.append(node)
+    return allowed
+
+
+def _ration(at_once: int, members: Sequence[Member], cause: str) -> Ration:
+    booting = sum(is_booting(member.claim) for member in members)
+    return Ration(max(at_once - booting, 0), f"{cause}, so it lets only {at_once} boot at a time")

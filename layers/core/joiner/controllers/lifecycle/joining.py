@@ -1,0 +1,40 @@
+"""The time that an instance has, from its launch, to become a node that is ready for pods."""
+
+from datetime import timedelta
+
+from joiner.api.nodeclaim import NodeClaim
+from joiner.cluster.health import launched_at
+from joiner.controllers import pool_health
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_provision
+from joiner.controllers.lifecycle.outcome import Outcome, Wait
+
+
+class Joining:
+    def __init__(self, ctx: Context, claim: NodeClaim) -> None:
+        self._ctx, self._claim = ctx, claim
+        pool = pool_health.pool_of(ctx, claim)
+        usual = timedelta(seconds=ctx.settings.registration_timeout_seconds)
+        self._timeout = (pool.switches.registration_timeout if pool else None) or usual
+        self._since = launched_at(claim) or ctx.now()
+        self._seconds_left = (self._since + self._timeout - ctx.now()).total_seconds()
+
+    @property
+    def overdue(self) -> bool:
+        return self._seconds_left <= 0
+
+    def wait(self, *, longest: float) -> Wait:
+        return Wait.growing(self._since, self._ctx.now(), longest=min(longest, self._seconds_left))
+
+    def give_up(self, reason: str, failure: str, detail: str) -> Outcome:
+        ctx, claim = self._ctx, self._claim
+        why = f"instance {claim.instance_id} {failure} within {self._timeout.total_seconds():g} s: {detail}"
+        # Before the claim goes, or its pods could be planned onto the same pool unchecked.
+        pool_health.failed(ctx, claim, why)
+        # Locked, so that an invocation which has just found the node ready wins.
+        ctx.kube.delete(claim, locked=True)
+        tell(ctx, claim, reason, f"Giving up: {why}", warning=True)
+        ctx.metric("RegistrationsFailed", 1)
+        wake_provision(ctx)
+        return ctx.kube.get(NodeClaim, claim.name)

@@ -1,0 +1,80 @@
+"""Garbage collection. While instances, claims and nodes all match, it reads nothing but the list of instances."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.retirement import Interruption
+from joiner.aws import instances
+from joiner.aws.instances import Instance
+from joiner.cluster.health import tolerable
+from joiner.cluster.snapshot import Member, Snapshot
+from joiner.controllers.conditions import set_conditions
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.retiring import retire
+from joiner.controllers.sweep.orphans import collect_orphans
+from joiner.disruption.garbage import lost
+from joiner.kube.errors import Conflict, NotFound
+
+_CONSISTENT = "ConsistentStateFound"
+
+
+def collect_garbage(ctx: Context, snapshot: Snapshot) -> None:
+    owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
+    _collect_claims(ctx, snapshot, owned)
+    _collect_nodeless(ctx, snapshot)
+    held = {claim.instance_id for claim in snapshot.claims}
+    finalized = (node for node in snapshot.other_nodes if labels.TERMINATION_FINALIZER in node.metadata.finalizers)
+    if any(not each.ending and each.id not in held for each in owned) or any(node.deleting for node in finalized):
+        collect_orphans(ctx, owned)
+
+
+def _collect_claims(ctx: Context, snapshot: Snapshot, owned: Sequence[Instance]) -> None:
+    found = {each.id: each for each in owned}
+    named = (claim.instance_id for claim in snapshot.claims if not claim.deleting)
+    # By id, because an instance that has lost its tags is not gone.
+    found |= {each.id: each for each in instances.by_ids(ctx.aws, (id_ for id_ in named if id_ and id_ not in found))}
+    before = snapshot.now - timedelta(seconds=ctx.settings.consistency_seconds)
+    gone, held = lost([*snapshot.members.values()], found, before=before)
+    for member, fate in gone:
+        message = f"Removing the claim: instance {member.claim.instance_id} {fate}"
+        interruption = Interruption(reason="InstanceLost", deadline=ctx.now())
+        if ctx.seconds_left() > 0 and retire(ctx, member.claim, "InstanceLost", message, interruption=interruption):
+            ctx.metric("ClaimsCollected", 1)
+    for member in held:
+        _blocked(ctx, member, f"EC2 does not show its instance, but {len(held)} are missing at once")
+
+
+def _collect_nodeless(ctx: Context, snapshot: Snapshot) -> None:
+    """A node whose finalizer was forced off leaves an instance that runs nothing, as a kubelet registers only once."""
+    started = [member for member in snapshot.members.values() if member.initialized_at and not member.deleting]
+    nodeless = sum(member.node is None for member in started)
+    crowd = f"{nodeless} nodes have left at once" if nodeless > tolerable(len(started)) else None
+    for member in started:
+        if ctx.seconds_left() > 0:
+            with suppress(Conflict, NotFound):
+                _check_node(ctx, member, crowd)
+
+
+def _check_node(ctx: Context, member: Member, crowd: str | None) -> None:
+    claim, known = member.claim, member.claim.status.condition(_CONSISTENT)
+    since = known.last_transition_time if known and known.reason == "NodeNotFound" else None
+    if member.node:
+        if since:
+            set_conditions(ctx, claim, condition(_CONSISTENT, True))
+    elif since is None:
+        set_conditions(ctx, claim, condition(_CONSISTENT, None, "NodeNotFound", "the node has left the cluster"))
+    elif ctx.now() >= since + timedelta(seconds=ctx.settings.consistency_seconds):
+        protected = f"it is annotated {labels.DO_NOT_DISRUPT}" if member.protected else None
+        if brake := protected or ctx.pauses.disruption(claim.pool_name) or crowd:
+            _blocked(ctx, member, f"its node has left the cluster, but {brake}")
+        elif retire(ctx, claim, "NodeLost", f"Terminating {claim.instance_id}: its node has left the cluster"):
+            ctx.metric("ClaimsCollected", 1)
+
+
+def _blocked(ctx: Context, member: Member, why: str) -> None:
+    tell(ctx, member.claim, "CollectionBlocked", f"Keeping the claim: {why}", warning=True)
+    ctx.metric("CollectionsBlocked", 1)

@@ -1,0 +1,29 @@
+"""Replaces the nodes that fail EC2's status checks and, in pools that ask for it, those that stay unhealthy."""
+
+from joiner.api.retirement import Interruption
+from joiner.aws import instances
+from joiner.cluster.snapshot import Snapshot
+from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
+from joiner.controllers.retiring import retire
+from joiner.disruption.repair import Repair, repairs
+
+
+def repair_nodes(ctx: Context, snapshot: Snapshot) -> None:
+    launched = any(claim.instance_id for claim in snapshot.claims)
+    # If this read fails nothing is repaired, since the brake would be judged on half of the evidence.
+    for repair in repairs(snapshot, instances.impaired(ctx.aws) if launched else {}):
+        if ctx.seconds_left() > 0 and not repair.member.claim.status.is_true("Drained"):
+            _carry_out(ctx, repair)
+
+
+def _carry_out(ctx: Context, repair: Repair) -> None:
+    claim = repair.member.claim
+    if brake := ctx.pauses.disruption(claim.pool_name) or repair.brake:
+        tell(ctx, claim, "RepairBlocked", f"Keeping the node although {repair.why}: {brake}", warning=True)
+        ctx.metric("RepairsBlocked", 1)
+        return
+    interruption = Interruption(reason=repair.reason, deadline=ctx.now())
+    message = f"Replacing the node: {repair.why}"
+    if retire(ctx, claim, repair.reason, message, interruption=interruption, terminate_at=repair.terminate_at):
+        ctx.metric("Repairs", 1)
