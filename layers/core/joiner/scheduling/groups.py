@@ -1,11 +1,15 @@
 """Pending pods, gathered into groups whose members are interchangeable."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
+from joiner.api import labels
 from joiner.api.pod import Pod
-from joiner.scheduling.needs import Needs
-from joiner.scheduling.sources import Source
+from joiner.api.requirements import Requirement, Requirements
+from joiner.scheduling.needs import Needs, Terms, both
+from joiner.scheduling.peers import Peers
+from joiner.scheduling.rules import Rule, Together, peers_in, rules_of
+from joiner.scheduling.volumes import Mounts, Storage
 
 _IRRELEVANT = {"volumes", "node_name", "termination_grace_period_seconds", "priority_class_name"}
 
@@ -13,21 +17,76 @@ _IRRELEVANT = {"volumes", "node_name", "termination_grace_period_seconds", "prio
 @dataclass(eq=False, slots=True)
 class Group:
     sample: Pod
+    pods: list[Pod]
+    # With what the volumes add.
     needs: Needs
-    # Those still without a place, last first.
-    waiting: list[Pod]
-    # The options that could run one of the pods.
-    suitable: dict[Source, int] = field(default_factory=dict)
+    # From the node selector and affinity alone.
+    own_terms: Terms
+    mounts: Mounts
+    required: list[Rule]
+    preferred: list[Rule]
 
-    def take(self, count: int) -> list[Pod]:
-        return [self.waiting.pop() for _ in range(count)]
+    @property
+    def fault(self) -> str:
+        """Why no node will do, whatever the cluster has."""
+        if self.sample.spec.resource_claims:
+            return "Joiner cannot plan for dynamic resource claims"
+        return self.mounts.fault
 
 
-def groups_of(pods: Iterable[Pod]) -> list[Group]:
-    groups: dict[Hashable, Group] = {}
-    for pod in sorted(pods, key=lambda pod: pod.key, reverse=True):
-        key = pod.spec.model_dump_json(exclude=_IRRELEVANT)
-        if key not in groups:
-            groups[key] = Group(pod, Needs.of(pod.spec), [])
-        groups[key].waiting.append(pod)
-    return list(groups.values())
+def groups_of(pods: Iterable[Pod], storage: Storage, watched: Iterable[str]) -> list[Group]:
+    """`watched` has the label keys that other pods select by. Labels that nobody selects by make no difference."""
+    texts: dict[int, str] = {}
+    alike: dict[Hashable, tuple[Mounts, list[Pod]]] = {}
+    for pod in sorted(pods, key=_name_order):
+        spec, meta, mounts = pod.spec, pod.metadata, storage.mounts(pod)
+        if id(spec) not in texts:
+            texts[id(spec)] = spec.model_dump_json(exclude=_IRRELEVANT)
+        alike.setdefault((texts[id(spec)], meta.namespace, mounts), (mounts, []))[1].append(pod)
+    keys = set(watched)
+    for _, members in alike.values():
+        keys |= _selected_by(members[0])
+    groups = []
+    for mounts, members in alike.values():
+        by_labels: dict[Hashable, list[Pod]] = {}
+        for pod in members:
+            seen = frozenset(each for each in pod.metadata.labels.items() if each[0] in keys) if keys else None
+            by_labels.setdefault(seen, []).append(pod)
+        groups += [_group(each, mounts) for each in by_labels.values()]
+    return groups
+
+
+def _name_order(pod: Pod) -> tuple[str, int, str]:
+    meta = pod.metadata
+    return meta.namespace, len(meta.name), meta.name
+
+
+def _selected_by(pod: Pod) -> set[str]:
+    spec = pod.spec
+    if not spec.affinity and not spec.topology_spread_constraints:
+        return set()
+    keys = {each.key for rules in rules_of(pod) for rule in rules for peers in peers_in(rule) for each in peers.labels}
+    # A pod that lacks one of these labels has no rule about it, but another with the same spec may have it.
+    keys.update(key for each in spec.topology_spread_constraints for key in each.match_label_keys)
+    for side in filter(None, (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ()):
+        for term in (*side.required, *(each.pod_affinity_term for each in side.preferred)):
+            keys.update(term.match_label_keys, term.mismatch_label_keys)
+    return keys
+
+
+def _group(pods: list[Pod], mounts: Mounts) -> Group:
+    sample, own = pods[0], Needs.of(pods[0].spec)
+    required, preferred = rules_of(sample)
+    if mounts.shared:
+        sample, ties = _tied_by_claims(sample, mounts.shared)
+        required += ties
+    needs = replace(own, terms=both(own.terms, mounts.terms), requests=own.requests | dict(mounts.attachments))
+    return Group(sample, pods, needs, own.terms, mounts, required, preferred)
+
+
+def _tied_by_claims(pod: Pod, claims: Sequence[str]) -> tuple[Pod, list[Rule]]:
+    """Pods that share a volume yet to be made need one zone, which is affinity for a label that only they have."""
+    marks = {f"volume claim {each}": "" for each in claims}
+    marked = pod.model_copy(update={"metadata": pod.metadata.model_copy(update={"labels": pod.labels | marks})})
+    users = (Peers(Requirements([Requirement(key)]), frozenset([pod.namespace])) for key in marks)
+    return marked, [Together(labels.ZONE, (each,)) for each in users]

@@ -60,9 +60,3 @@ class Allowance:
             left[name] -= amount * times
         if charge.stock:
             self.stocks[charge.stock] -= times
-
-    def times(self, charge: Charge, wanted: int) -> int:
-        """How many of the wanted nodes there is room for."""
-        left = self.headroom[charge.pool]
-        bounds = [left[name] // amount for name, amount in charge.capacity.items() if amount]
-        return max(0, min(wanted, self.stocks[charge.stock] if charge.stock else wanted, *bounds))

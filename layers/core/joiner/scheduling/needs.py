@@ -55,8 +55,9 @@ def daemons_of(problem: Problem) -> list[Daemon]:
 def _daemon(daemon_set: DaemonSet, problem: Problem) -> Daemon:
     template = daemon_set.spec.template
     limit_ranges = (each for each in problem.limit_ranges if each.namespace == daemon_set.namespace)
-    needs = Needs.of(with_default_requests(template.spec, limit_ranges))
-    pod = Pod(metadata=daemon_set.metadata.model_copy(update={"labels": template.metadata.labels}), spec=template.spec)
+    spec = with_default_requests(template.spec, limit_ranges)
+    needs = Needs.of(spec)
+    pod = Pod(metadata=daemon_set.metadata.model_copy(update={"labels": template.metadata.labels}), spec=spec)
     return Daemon(pod, replace(needs, tolerations=needs.tolerations + _DAEMON_TOLERATIONS))
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from joiner.api import labels
 from joiner.api.requirements import Requirement, Requirements
 from joiner.catalog.types import InstanceType, Offering
+from joiner.scheduling.attachments import allocatable
 
 KNOWN_LABELS = labels.INSTANCE_TYPE_LABELS | labels.OFFERING_LABELS
 # A reservation is paid for whether or not it is used.
@@ -119,7 +120,7 @@ class Table:
         if (resource, capacity) not in self._thresholds:
             masks: dict[int, int] = {}
             for each, mask in self.of_type.items():
-                amount = (each.capacity if capacity else each.allocatable).get(resource, 0)
+                amount = each.capacity.get(resource, 0) if capacity else allocatable(each, resource)
                 masks[amount] = masks.get(amount, 0) | mask
             self._thresholds[resource, capacity] = _Thresholds(masks)
         return self._thresholds[resource, capacity]

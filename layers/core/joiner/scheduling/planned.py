@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from joiner.api.quantity import Resources, total
+from joiner.scheduling.attachments import is_attachment
 from joiner.scheduling.hosts import NewHost
 from joiner.scheduling.limits import Allowance
 from joiner.scheduling.offer import Offer, offer_of
@@ -45,7 +46,7 @@ def _node(host: NewHost, offer: Offer) -> PlannedNode:
         instance_type=instance_type,
         offering=offering,
         pods=host.pods,
-        requests=total((host.used, overhead)),
+        requests={name: n for name, n in total((host.used, overhead)).items() if not is_attachment(name)},
         labels={**instance_type.labels, **offering.labels, **source.custom_labels},
         custom_labels=source.custom_labels,
         requirements=offer.requirements,

@@ -113,6 +113,12 @@ class ExistingNode:
                     found[anchor].append((pod, key, peers))
         return dict(found)
 
+    @cached_property
+    def watched_labels(self) -> frozenset[str]:
+        """The keys of the pod labels that the residents' anti-affinity selects by."""
+        terms = (term for each in self.anti_affinity.values() for term in each)
+        return frozenset(each.key for _, _, peers in terms for each in peers.labels)
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:

@@ -6,8 +6,8 @@ from joiner.api import labels
 from joiner.api.quantity import format_amount
 from joiner.api.requirements import Requirements
 from joiner.api.taints import untolerated
-from joiner.scheduling.limits import Allowance
-from joiner.scheduling.needs import Needs
+from joiner.scheduling.asks import Ask
+from joiner.scheduling.layout import Layout
 from joiner.scheduling.offer import core_of
 from joiner.scheduling.options import KNOWN_LABELS
 from joiner.scheduling.problem import NODES, Pool
@@ -17,19 +17,26 @@ from joiner.scheduling.sources import Source
 Step = tuple[int, str]
 
 
-def explain(needs: Needs, pools: Sequence[Pool], sources: Sequence[Source], allowance: Allowance) -> str:
+def explain(ask: Ask, layout: Layout) -> str:
+    group, pools = ask.group, layout.setting.problem.pools
     if not pools:
         return "no existing node can take the pod, and there is no NodePool to launch one from"
-    if not needs.terms:
+    if not group.own_terms:
         return "the pod's node affinity has no term that could match a node"
+    if not group.mounts.terms:
+        return "the node affinity of the pod's volumes has no term that could match a node"
+    shunned = layout.setting.census.shunned.get(group, 0)
+    rules = [(~shunned, "the anti-affinity of a DaemonSet keeps the pod off its nodes")]
+    rules += layout.topology.obstacles(ask, layout.market)
     parts = []
     for pool in sorted(pools, key=lambda each: each.node_pool.name):
         # Of a pool's labellings and the pod's terms, the pair that got furthest says the most.
         attempts = [
-            _last_step(source, _steps(source, needs, term, allowance))
-            for source in sources
+            _last_step(source, _steps(source, ask, term, reach, rules, layout))
+            for source in layout.market.sources
             if source.pool is pool
-            for term in needs.terms
+            for term in group.own_terms
+            for reach in group.mounts.terms
         ]
         _, why = max(attempts, key=lambda each: each[0], default=(0, "its requirements contradict each other"))
         parts.append(f"NodePool {pool.node_pool.name}: {why}")
@@ -45,8 +52,10 @@ def _last_step(source: Source, steps: Iterator[Step]) -> tuple[int, str]:
     return passed + 1, "no node could be planned for the pod"
 
 
-def _steps(source: Source, needs: Needs, term: Requirements, allowance: Allowance) -> Iterator[Step]:
-    table = source.table
+def _steps(
+    source: Source, ask: Ask, term: Requirements, reach: Requirements, rules: Sequence[Step], layout: Layout
+) -> Iterator[Step]:
+    table, needs, allowance = source.table, ask.group.needs, layout.allowance
     yield table.everything, _why_empty(source.pool)
     taint = untolerated(source.taints, needs.tolerations)
     yield 0 if taint else table.everything, f"the pod does not tolerate the taint {taint}"
@@ -54,6 +63,9 @@ def _steps(source: Source, needs: Needs, term: Requirements, allowance: Allowanc
     for requirement in term:
         mask &= source.meeting(requirement)
         yield mask, _why_unmet(source, requirement.key, str(requirement))
+    for requirement in reach:
+        mask &= source.meeting(requirement)
+        yield mask, f"the pod's volumes need {requirement}, which no remaining instance type or offering has"
     for resource, amount in needs.requests.items():
         beside = " beside its DaemonSets" if mask & table.allocating(resource, amount) else ""
         mask &= source.fitting({resource: amount})
@@ -61,6 +73,9 @@ def _steps(source: Source, needs: Needs, term: Requirements, allowance: Allowanc
     mask &= source.without_port_clash(needs)
     ports = ", ".join(str(each.port) for each in sorted(needs.ports))
     yield mask, f"a DaemonSet already uses one of the host ports {ports}"
+    for allowed, why in rules:
+        mask &= layout.market.within(source, allowed)
+        yield mask, why
     yield table.available, "every suitable offering is unavailable for now"
     for resource, left in allowance.headroom[source.name].items():
         limit = format_amount(resource, source.pool.node_pool.spec.limits[resource])
@@ -70,6 +85,9 @@ def _steps(source: Source, needs: Needs, term: Requirements, allowance: Allowanc
     yield affordable, "its reservations or placement groups are full"
     floors = ", ".join(f"{floor} of {key}" for key, floor in source.floors.items())
     yield core_of(source, mask, affordable), f"too few options remain to meet minValues ({floors})"
+    for key in ask.keys:
+        mask = sum(each for each in source.values(key).values() if core_of(source, mask & each, affordable)) & mask
+        yield mask, f"topology rules tie the node to one {key}, which leaves too few options for minValues ({floors})"
 
 
 def _why_unmet(source: Source, key: str, wanted: str) -> str:

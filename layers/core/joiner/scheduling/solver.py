@@ -1,93 +1,95 @@
-"""Finds a place for each pending pod: on a node that exists, or on the cheapest new one."""
+"""Finds a place for each pending pod: on a node that exists, or on new nodes that cost as little as possible.
 
+Topology is settled first, pod by pod, which leaves lots of pods that differ only in size and in the options that suit
+them. Those are then packed by price.
+"""
+
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import groupby
 
-from joiner.api.pod import Pod
-from joiner.api.quantity import CPU, MEMORY
-from joiner.scheduling.groups import Group, groups_of
-from joiner.scheduling.hosts import ExistingHost, NewHost
-from joiner.scheduling.limits import Allowance
-from joiner.scheduling.needs import daemons_of
-from joiner.scheduling.options import lowest
-from joiner.scheduling.peers import NamespaceLabels, required_anti_affinity
+from joiner.api.labels import HOSTNAME
+from joiner.scheduling.asks import Ask
+from joiner.scheduling.buying import buy
+from joiner.scheduling.groups import Group
+from joiner.scheduling.layout import Layout
 from joiner.scheduling.plan import Plan, Unschedulable
 from joiner.scheduling.planned import planned_nodes
-from joiner.scheduling.problem import Problem, identity
+from joiner.scheduling.problem import Problem
 from joiner.scheduling.reasons import explain
-from joiner.scheduling.sources import Source, sources_of
+from joiner.scheduling.rules import Together
+from joiner.scheduling.seating import Seating
+from joiner.scheduling.setting import Setting
 
 
 def solve(problem: Problem, *, deadline: float | None = None) -> Plan:
     """`deadline`, in terms of `time.monotonic()`, ends the search for a cheaper plan. The plan is valid anyway."""
-    pods = {identity(pod): pod for pod in problem.pods}
-    daemons = daemons_of(problem)
-    existing = {}
-    for node in problem.nodes:
-        if not node.identities.isdisjoint(pods):
-            node = replace(node, pods=[pod for pod in node.pods if identity(pod) not in pods])
-        if node.schedulable:
-            existing[node.name] = ExistingHost(node, daemons)
-    loose, unschedulable = [], []
-    for key, pod in pods.items():
-        if pinned := existing.get(problem.pinned.get(key, "")):
-            pinned.add(groups_of([pod])[0], [pod])
-        elif reason := _unsupported(pod, problem):
-            unschedulable.append(Unschedulable(pod, reason))
-        else:
-            loose.append(pod)
-    groups = sorted(groups_of(loose), key=_urgency)
-    sources = sources_of(problem.pools, daemons, [term for group in groups for term in group.needs.terms], ())
-    allowance = Allowance(sources)
-    new: list[NewHost] = []
-    to_come = len(loose)
-    for group in groups:
-        group.suitable = {source: mask for source in sources if (mask := source.suiting(group.needs))}
-        to_come -= len(group.waiting)
-        for host in existing.values():
-            if group.waiting and (count := host.room_for(group, len(group.waiting))):
-                host.add(group, group.take(count))
-        while group.waiting and (chosen := _cheapest(group, new, sources, allowance, to_come + len(group.waiting))):
-            new += [] if chosen.pods else [chosen]
-            chosen.grow(group, group.take(1), allowance)
-        if group.waiting:
-            reason = explain(group.needs, problem.pools, sources, allowance)
-            unschedulable += [Unschedulable(pod, reason) for pod in reversed(group.waiting)]
-    placed = {name: host.pods for name, host in existing.items() if host.pods}
-    return Plan(planned_nodes(new, allowance), placed, unschedulable)
+    setting = Setting(problem)
+    attempt = _Attempt(setting, deadline, scarce=False)
+    if not attempt.place(setting.groups):
+        # Limits have left pods over. So who goes first matters, and a pod may count on another only once it has a node.
+        attempt = _Attempt(setting, deadline, scarce=True)
+        for _, groups in groupby(setting.groups, key=lambda group: group.sample.spec.priority):
+            attempt.place(list(groups))
+        attempt.place(setting.groups)
+    return attempt.plan()
 
 
-def _urgency(group: Group) -> tuple[int, ...]:
-    requests = group.needs.requests
-    return -group.sample.spec.priority, -requests.get(CPU, 0), -requests.get(MEMORY, 0)
+class _Attempt:
+    def __init__(self, setting: Setting, deadline: float | None, *, scarce: bool) -> None:
+        self._setting, self._deadline, self._scarce = setting, deadline, scarce
+        self._layout = Layout(setting)
+        self._waiting = {group: deque(group.pods) for group in setting.groups}
+        self._last_ask: dict[Group, Ask] = {}
+        self._ranked = len({group.sample.spec.priority for group in setting.groups}) > 1
+        # Pods that must share a node cannot be packed apart from each other.
+        self._tied: set[Group] = set()
+        for (group, rule), tally in setting.census.of_rule.items():
+            if isinstance(rule, Together) and rule.key == HOSTNAME:
+                self._tied |= {group, *tally.members}
 
+    def place(self, groups: Sequence[Group]) -> bool:
+        """Returns False if pods were left over in a way that spoils the attempt."""
+        asks = {group: self._setting.asks(group) for group in groups}
+        while True:
+            seatings: list[Seating] = []
+            # Preferences are given up only when no pod at all can be placed with them.
+            while fresh := [self._seating(ask) for g in asks if self._waiting[g] and (ask := next(asks[g], None))]:
+                seatings += fresh
+                latest = {each.ask.group: each for each in seatings}
+                self._seat(list(latest.values()))
+            lots = [lot for each in seatings for lot in each.lots.values()]
+            buy(self._layout, lots, self._deadline)
+            if not (left := [lot for lot in lots if lot.pods]):
+                return True
+            if not self._scarce and (self._ranked or any(lot.ask.keys for lot in left)):
+                return False
+            for lot in left:
+                self._waiting[lot.ask.group] += lot.pods
 
-def _cheapest(
-    group: Group, hosts: Sequence[NewHost], sources: Sequence[Source], allowance: Allowance, to_come: int
-) -> NewHost | None:
-    bids = []
-    for host in (*hosts, *map(NewHost, sources)):
-        if core := host.quote(group, 1, allowance)[1]:
-            extra = host.source.table.options[lowest(core)].cost - host.cost
-            # Growing a node also makes room for the pods still to come.
-            bids.append(((-host.source.weight, extra / to_come if host.pods else extra), host))
-    return min(bids, key=lambda bid: bid[0])[1] if bids else None
+    def plan(self) -> Plan:
+        layout, setting = self._layout, self._setting
+        existing = {name: list(pods) for name, pods in setting.pinned.items()}
+        for name, host in layout.existing.items():
+            if host.pods:
+                existing.setdefault(name, []).extend(host.pods)
+        unschedulable = list(setting.refused)
+        for group, pods in self._waiting.items():
+            if pods:
+                reason = explain(self._last_ask[group], layout)
+                unschedulable += [Unschedulable(pod, reason) for pod in pods]
+        return Plan(planned_nodes(layout.new, layout.allowance), existing, unschedulable)
 
+    def _seating(self, ask: Ask) -> Seating:
+        self._last_ask[ask.group] = ask
+        direct = ask.group in self._tied or (self._scarce and bool(ask.keys)) or not self._layout.offers(ask.mask)
+        return Seating(self._layout, ask, self._waiting[ask.group], direct=direct)
 
-def _unsupported(pod: Pod, problem: Problem) -> str | None:
-    spec = pod.spec
-    if spec.resource_claims:
-        return "Joiner cannot plan for dynamic resource claims"
-    if any(each.persistent_volume_claim or each.ephemeral for each in spec.volumes):
-        return "Joiner cannot plan for persistent volumes"
-    if any(each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints):
-        return "Joiner cannot plan for required topology spread"
-    if required_anti_affinity(pod) or (spec.affinity and (own := spec.affinity.pod_affinity) and own.required):
-        return "Joiner cannot plan for required pod affinity or anti-affinity"
-    namespaces = NamespaceLabels(problem.namespaces)
-    for node in problem.nodes:
-        for anchor in (None, *pod.labels.items()) if node.anti_affinity else ():
-            for owner, _, peers in node.anti_affinity.get(anchor, ()):
-                if peers.include(pod, namespaces):
-                    return f"Joiner cannot plan around the required anti-affinity of {owner.key}"
-    return None
+    def _seat(self, seatings: Sequence[Seating]) -> None:
+        """Goes round until nothing moves, since placing one pod can make way for another."""
+        while seatings := [each for each in seatings if each.waiting]:
+            # Tied groups advance in step, so that each node gets its share of all of them.
+            rounds = min((len(each.waiting) for each in seatings if each.ask.group in self._tied), default=1)
+            shares = (len(each.waiting) // (rounds if each.ask.group in self._tied else 1) for each in seatings)
+            if not sum(each.advance(share) for each, share in zip(seatings, shares, strict=True)):
+                return

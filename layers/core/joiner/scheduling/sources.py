@@ -8,8 +8,9 @@ from joiner.api import labels
 from joiner.api.quantity import Resources, total
 from joiner.api.requirements import Requirement, Requirements
 from joiner.api.taints import untolerated
+from joiner.scheduling.attachments import allocatable
 from joiner.scheduling.needs import Daemon, Needs, Terms, clash
-from joiner.scheduling.options import KNOWN_LABELS, table_of
+from joiner.scheduling.options import KNOWN_LABELS, lowest, table_of
 from joiner.scheduling.problem import NODE_NAME, Pool
 
 # No selector can name this, since it is not a valid label value.
@@ -89,11 +90,14 @@ class Source:
     def overhead(self, index: int) -> Overhead:
         return next(each for each in self.overheads if each.mask >> index & 1)
 
-    def room(self, index: int) -> Resources:
+    def room(self, index: int, resource: str) -> int:
         """What one option has left for pods once its DaemonSets are running."""
-        taken = self.overhead(index).requests
-        allocatable = self.table.options[index].instance_type.allocatable
-        return {resource: amount - taken.get(resource, 0) for resource, amount in allocatable.items()}
+        taken = self.overhead(index).requests.get(resource, 0)
+        return allocatable(self.table.options[index].instance_type, resource) - taken
+
+    def cost(self, mask: int) -> float:
+        """Of the cheapest of these options."""
+        return self.table.options[lowest(mask)].cost
 
     def _overheads(self) -> list[Overhead]:
         parts: list[tuple[int, tuple[Daemon, ...]]] = [(self.table.everything, ())]

@@ -1,0 +1,152 @@
+"""Takes one group's pods in turn: onto existing nodes if they can, and otherwise into a domain for a new one."""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+
+from joiner.api.pod import Pod
+from joiner.api.quantity import CPU, MEMORY
+from joiner.scheduling.asks import Ask
+from joiner.scheduling.hosts import ExistingHost, NewHost
+from joiner.scheduling.layout import Layout, Lot
+from joiner.scheduling.topology import Cell
+
+# How many planned nodes are asked what it would cost them to take a pod.
+_BIDDERS = 8
+
+
+class Seating:
+    """When `direct`, a pod gets its new node at once. Otherwise it is left in one of `lots`, to be packed later."""
+
+    def __init__(self, layout: Layout, ask: Ask, waiting: deque[Pod], *, direct: bool) -> None:
+        self.ask, self.waiting, self.direct = ask, waiting, direct
+        self.lots: dict[int, Lot] = {}
+        self._layout, self._topology = layout, layout.topology
+        self._unseen = self._roomy_hosts()
+        # Existing nodes that have room, but that a rule has turned down so far, by domains.
+        self._passed: dict[tuple[str | None, ...], deque[ExistingHost]] = {}
+        self._bidders: dict[int, tuple[deque[NewHost], int]] = {}
+
+    def advance(self, most: int) -> bool:
+        """Places up to so many pods. Returns whether it placed any."""
+        before = len(self.waiting)
+        goal = max(before - most, 0)
+        while (wanted := len(self.waiting) - goal) and (self._onto_existing(wanted) or self._onto_new(wanted)):
+            pass
+        return len(self.waiting) < before
+
+    def _take(self, count: int) -> list[Pod]:
+        return [self.waiting.popleft() for _ in range(count)]
+
+    def _roomy_hosts(self) -> Iterator[ExistingHost]:
+        layout, ask = self._layout, self.ask
+        cpu, memory = ask.requests.get(CPU), ask.requests.get(MEMORY)
+        for node in layout.setting.open_nodes:
+            free = layout.existing[node.name].free if node.name in layout.existing else node.free
+            if (cpu and free.get(CPU, 0) < cpu) or (memory and free.get(MEMORY, 0) < memory):
+                continue
+            if ask.admits(node):
+                yield layout.host_of(node)
+
+    def _onto_existing(self, wanted: int) -> bool:
+        for hosts in self._passed.values():
+            while hosts and not self._layout.room_on(hosts[0], self.ask, 1):
+                hosts.popleft()
+            allowed = hosts and self._topology.allows(self.ask, self._cell_of(hosts[0]))
+            if allowed and any(self._try(host, wanted) for host in hosts):
+                return True
+        for host in self._unseen:
+            self._passed.setdefault(tuple(map(host.node.view.get, self.ask.keys)), deque()).append(host)
+            if self._try(host, wanted):
+                return True
+        return False
+
+    def _cell_of(self, host: ExistingHost) -> Cell:
+        return Cell({key: host.node.view.get(key) for key in self.ask.keys}, node=host.node)
+
+    def _try(self, host: ExistingHost, wanted: int) -> bool:
+        ask, cell = self.ask, self._cell_of(host)
+        count = self._layout.room_on(host, ask, 1 if ask.keys else wanted)
+        if not (count and self._topology.allows(ask, cell) and self._topology.has_company_on(ask, host.name)):
+            return False
+        self._layout.put(host, ask, self._take(count))
+        self._topology.record(ask, cell)
+        return True
+
+    @cached_property
+    def _cells(self) -> list[tuple[tuple[int, float], Cell]]:
+        """Each choice of domains, with the rank of its best offer."""
+        cells = [Cell({}, self.ask.mask)]
+        for key in self.ask.keys:
+            cells = [
+                Cell({**cell.domains, key: value}, cell.mask & mask)
+                for cell in cells
+                for value, mask in self._layout.market.domains(key).items()
+                if cell.mask & mask
+            ]
+        for tally, _ in self.ask.affinities:
+            cells += [each._replace(mask=each.mask & tally.daemons) for each in cells if each.mask & tally.daemons]
+        ranked = []
+        for cell in cells:
+            if offers := self._layout.offers(cell.mask):
+                ranked.append((min((-source.weight, source.cost(core)) for source, core in offers), cell))
+            elif self.direct:
+                # A node that is already planned may still have room.
+                ranked.append(((1, 0), cell))
+        return ranked
+
+    def _onto_new(self, wanted: int) -> bool:
+        ask, topology = self.ask, self._topology
+        allowed = [
+            (rank, topology.crowding(ask, cell), index)
+            for index, (rank, cell) in enumerate(self._cells)
+            if topology.allows(ask, cell)
+        ]
+        for _, _, index in sorted(allowed):
+            cell = self._cells[index][1]
+            if not self.direct:
+                if index not in self.lots:
+                    self.lots[index] = Lot(ask, cell.mask, [])
+                self.lots[index].pods += self._take(1 if ask.keys else wanted)
+            elif not self._buy_one(index, cell):
+                continue
+            topology.record(ask, cell)
+            return True
+        return False
+
+    def _buy_one(self, index: int, cell: Cell) -> bool:
+        layout = self._layout
+        bids = []
+        for host, lot, core in self._quotes(index, cell):
+            # Growing a node also makes room for the pods still to come.
+            shares = min(len(host.pods), len(self.waiting)) or 1
+            extra = (host.source.cost(core) - host.cost) / shares
+            bids.append(((-host.source.weight, extra), host, lot))
+        if not bids:
+            return False
+        _, host, lot = min(bids, key=lambda bid: bid[0])
+        lot.pods += self._take(1)
+        return layout.load(host, [(lot, 1)])
+
+    def _quotes(self, index: int, cell: Cell) -> Iterator[tuple[NewHost, Lot, int]]:
+        layout = self._layout
+        hosts, seen = self._bidders.get(index, (deque(), 0))
+        hosts.extend(layout.new[seen:])
+        self._bidders[index] = hosts, len(layout.new)
+        kept: list[NewHost] = []
+        found = []
+        while hosts and len(found) < _BIDDERS:
+            host = hosts.popleft()
+            lot = Lot(self.ask, self._topology.company_on(self.ask, host.name, cell.mask), [])
+            if core := layout.quote(host, lot, 1):
+                found.append((host, lot, core))
+            # The pods that it must run beside may yet come; any other refusal is final.
+            if core or lot.mask != cell.mask:
+                kept.append(host)
+        hosts.extendleft(reversed(kept))
+        yield from found
+        for source, _ in layout.market.parts(cell.mask):
+            host = layout.blank(source)
+            lot = Lot(self.ask, self._topology.company_on(self.ask, host.name, cell.mask), [])
+            if core := layout.quote(host, lot, 1):
+                yield host, lot, core
