@@ -65,6 +65,8 @@ class Kubelets:
     # How long a deleted pod takes to stop, if its grace period allows.
     pod_shutdown_seconds: float
     joins: Callable[[SimInstance], bool]
+    # When set, a new node joins but is not Ready, and says this.
+    not_ready_because: str
     # Why an instance did not join, by its id.
     failures: dict[str, str]
 
@@ -99,6 +101,7 @@ class Kubelets:
             self.device_seconds = 1
             self.pod_shutdown_seconds = 0
             self.joins = lambda instance: True
+            self.not_ready_because = ""
             self.failures = {}
 
     def instance_changed(self, instance: SimInstance) -> None:
@@ -107,6 +110,13 @@ class Kubelets:
 
     def never_join(self) -> None:
         self.joins = lambda instance: False
+
+    def advertise_devices(self) -> None:
+        """Starts the device plugins that `device_seconds` still holds back."""
+        with self._round:
+            for machine in self._registered.values():
+                if machine.devices:
+                    machine.devices_at = machine.due = 0
 
     def set_condition(self, node: str, kind: str = "Ready", status: str = "False") -> None:
         """`Ready=Unknown` is a kubelet that has died: it starts and finishes no pod until it is Ready again."""
@@ -173,6 +183,9 @@ class Kubelets:
     def _register(self, machine: _Machine) -> None:
         instance = machine.instance
         manifest = self._boot(instance)
+        if self.not_ready_because:
+            unready = manifests.condition("Ready", "False", "KubeletNotReady")
+            manifest["status"]["conditions"] = [unready | {"message": self.not_ready_because}]
         try:
             node = self._api.request("POST", "/api/v1/nodes", manifest)
         except ApiError as error:

@@ -79,6 +79,10 @@ class Network:
     def release(self, subnet_id: str, addresses: tuple[str, ...]) -> None:
         self._taken[subnet_id].difference_update(addresses)
 
+    def reuse_addresses(self) -> None:
+        """The next instances get the lowest free addresses, and so the names of nodes that have gone."""
+        self._cursor.clear()
+
     def release_all(self) -> None:
         self._taken.clear()
 
