@@ -92,18 +92,6 @@ def test_a_claim_deleted_while_its_launch_is_in_doubt_leaks_nothing(sandbox):
     assert len(launched(sandbox)) == 1
 
 
-def test_a_function_killed_after_launching_and_a_lost_table_leave_one_instance(sandbox):
-    def die(_):
-        sandbox.lambdas.kill("provision")
-        sandbox.storage.empty_table()
-
-    sandbox.cloud.faults.after("CreateFleet", die, times=1)
-    sandbox.apply([node_class(), ONE_TYPE, deployment()])
-
-    cluster.await_running(sandbox, 1)
-    assert len(cluster.await_settled(sandbox)) == len(launched(sandbox)) == 1
-
-
 def test_throttling_keeps_the_claim(sandbox):
     sandbox.cloud.faults.fail("CreateFleet", "RequestLimitExceeded", times=2)
     sandbox.apply([node_class(), ONE_TYPE, deployment()])

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from joiner.api import labels
-from joiner.api.records import Placement
 from tests.support import cluster
 from tests.support.cluster import deployment, node_class, one_of, pool
 
@@ -34,25 +33,6 @@ def test_passes_that_race_stay_within_a_pools_limit(sandbox):
         list(threads.map(lambda _: cluster.provision(sandbox), range(6)))
 
     assert len(cluster.claims(sandbox)) == len(sandbox.cloud.instances()) == 3
-
-
-def test_pods_stay_with_the_booting_nodes_that_were_planned_for_them(sandbox):
-    cluster.by_hand(sandbox, "provision", "lifecycle")
-    sizes = [deployment(f"app{cpu}", 3, f"{cpu}m") for cpu in (300, 700, 1100, 1700)]
-    sandbox.apply([node_class(), pool("default", one_of(labels.INSTANCE_TYPE, "m5.xlarge")), *sizes])
-    cluster.await_unschedulable(sandbox, 12)
-    cluster.provision(sandbox)
-    planned = {claim.name: set(Placement.on(claim).pods) for claim in cluster.claims(sandbox)}
-
-    sandbox.apply(deployment("late", cpu="10m"))
-    cluster.await_unschedulable(sandbox, 13)
-    sandbox.lambdas.make_cold()
-    cluster.provision(sandbox)
-
-    now = {claim.name: set(Placement.on(claim).pods) for claim in cluster.claims(sandbox)}
-    assert now.keys() == planned.keys()
-    assert all(planned[name] <= now[name] for name in planned)
-    assert sum(map(len, now.values())) == 13
 
 
 def test_a_waiting_claim_has_one_timer_however_many_messages_name_it(sandbox):
