@@ -45,14 +45,16 @@ def karpenter(control_plane):
         crd["spec"]["group"] = THEIR_GROUP
         crd["metadata"]["name"] = f"{crd['spec']['names']['plural']}.{THEIR_GROUP}"
     kube = install_crds(control_plane, definitions)
-    yield lambda document: verdict(kube, document | {"apiVersion": f"{THEIR_GROUP}/v1"})[0]
+    versions = {name: f"{THEIR_GROUP}/{kind.API_VERSION.partition('/')[2]}" for name, kind in KINDS.items()}
+    yield lambda document: verdict(kube, document | {"apiVersion": versions[document["kind"]]})[0]
     for crd in definitions:
         control_plane.kubectl("delete", "crd", crd["metadata"]["name"])
 
 
 def verdict(kube, document):
     """The object as it would be stored, or None and the reason."""
-    path = f"/apis/{document['apiVersion']}/{KINDS[document['kind']].PLURAL}"
+    scope = "/namespaces/default" if document["kind"] == "CapacityBuffer" else ""
+    path = f"/apis/{document['apiVersion']}{scope}/{KINDS[document['kind']].PLURAL}"
     try:
         reply = kube.request("POST", path, body=document, query={"dryRun": "All", "fieldValidation": "Strict"})
     except KubeError as error:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import joiner_shim
+from joiner.api.crds import crds
 from joiner.kube.connect import connect_kubeconfig
 from joiner_functions.install import ANSWER_RESERVE_SECONDS
 from joiner_sandbox.isolation import child_environment
@@ -25,6 +26,7 @@ handler(json.load(sys.stdin), types.SimpleNamespace(
 ))
 """
 CRDS = {"ec2nodeclasses.karpenter.k8s.aws", "nodeclaims.karpenter.sh", "nodepools.karpenter.sh"}
+CRDS |= {"nodeoverlays.karpenter.sh", "capacitybuffers.autoscaling.x-k8s.io"}
 CONTROLLERS = {"clusterrole/joiner", "clusterrolebinding/joiner", "flowschema/joiner"}
 SHIM_KINDS = ("clusterrole", "clusterrolebinding", "configmap", "deployment", "priorityclass", "serviceaccount")
 SHIM = {f"{kind}/joiner-shim" for kind in SHIM_KINDS}
@@ -109,6 +111,18 @@ def test_creating_installs_everything_though_no_node_can_run_the_shim(stack):
     pod = stack.get("pods", "--selector=joiner/shim")["items"][0]["spec"]
     assert pod["priority"] < 0
     assert pod["containers"][0]["resources"]["requests"] == {"cpu": "0", "memory": "0"}
+
+
+def test_another_autoscalers_definition_of_capacity_buffers_is_left_alone(stack):
+    (theirs,) = (each for each in crds() if each["spec"]["names"]["kind"] == "CapacityBuffer")
+    name = theirs["metadata"]["name"]
+    theirs["metadata"], theirs["spec"]["versions"][0]["name"] = {"name": name}, "v1alpha1"
+    stack.plane.kubectl("delete", "crd", name, "--ignore-not-found")
+    stack.plane.kubectl("create", "--filename=-", input=json.dumps(theirs))
+
+    assert stack.request("Create")["Status"] == "SUCCESS"
+
+    assert [each["name"] for each in stack.get("crd", name)["spec"]["versions"]] == ["v1alpha1"]
 
 
 def test_each_identity_may_do_its_job_and_no_more(stack):

@@ -4,13 +4,13 @@ from copy import deepcopy
 
 import yaml
 
+from joiner.api.crds import KINDS
+from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from tests.support.launch import class_spec, requirement
 from tests.support.shared import SHARED
-
-KINDS = {kind.KIND: kind for kind in (EC2NodeClass, NodeClaim, NodePool)}
 
 _KARPENTER = SHARED / "karpenter"
 VALID_FILES = sorted(path for each in ("v1", "blueprints") for path in (_KARPENTER / "manifests" / each).glob("*.yaml"))
@@ -114,6 +114,13 @@ _CLASS_ON_HOSTS = class_spec(
     licenseSelectorTerms=[{"name": "windows"}, {"arn": "arn:aws:license-manager:us-east-1:1:license-configuration:l"}],
     hostResourceGroup={"name": "hosts"},
 )
+_OVERLAY = {
+    "requirements": [{"key": "kubernetes.io/arch", "operator": "NotIn", "values": ["arm64"]}],
+    "priceAdjustment": "-20%",
+    "capacity": {"example.com/slot": "4"},
+    "weight": 10,
+}
+_SCALED_BUFFER = {"scalableRef": {"kind": "Deployment", "name": "web"}, "percentage": 10, "limits": {"cpu": "8"}}
 
 SAMPLES = {
     "pool": manifest(NodePool, _POOL),
@@ -122,4 +129,8 @@ SAMPLES = {
     "class": manifest(EC2NodeClass, _CLASS),
     "class-by-id": manifest(EC2NodeClass, _CLASS_BY_ID),
     "class-on-hosts": manifest(EC2NodeClass, _CLASS_ON_HOSTS),
+    "overlay": manifest(NodeOverlay, _OVERLAY),
+    "priced-overlay": manifest(NodeOverlay, {"requirements": [], "price": "0.25"}),
+    "buffer": manifest(CapacityBuffer, {"podTemplateRef": {"name": "spare"}, "replicas": 2}),
+    "scaled-buffer": manifest(CapacityBuffer, _SCALED_BUFFER),
 }

@@ -2,11 +2,16 @@
 
 from joiner.api import labels
 from joiner.api.base import Json
+from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.openapi import shape_of
 from joiner.api.schema import CustomResource
+
+KINDS: dict[str, type[CustomResource]] = {
+    kind.KIND: kind for kind in (EC2NodeClass, NodeClaim, NodePool, NodeOverlay, CapacityBuffer)
+}
 
 
 def crds() -> list[Json]:
@@ -38,17 +43,30 @@ def crds() -> list[Json]:
             _column("Memory", ".status.resources.memory"),
         ),
     ]
+    buffer_columns = [
+        _column("Strategy", ".spec.provisioningStrategy"),
+        _column("PodTemplate", ".status.podTemplateRef.name"),
+        _column("Replicas", ".status.replicas", "integer"),
+        *(_column(f"Conditions{key.title()}", f".status.conditions[*].{key}") for key in ("type", "status", "reason")),
+        age,
+    ]
     return [
         _crd(EC2NodeClass, class_columns, short_names=("ec2nc", "ec2ncs", "nodetemplates")),
         _crd(NodeClaim, claim_columns),
         _crd(
             NodePool, pool_columns, scale={"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.nodes"}
         ),
+        _crd(NodeOverlay, [ready, age, *_wide(_column("Weight", ".spec.weight", "integer"))], ("overlays",)),
+        _crd(CapacityBuffer, buffer_columns, ("cb",), scope="Namespaced"),
     ]
 
 
 def _crd(
-    kind: type[CustomResource], columns: list[Json], short_names: tuple[str, ...] = (), **subresources: Json
+    kind: type[CustomResource],
+    columns: list[Json],
+    short_names: tuple[str, ...] = (),
+    scope: str = "Cluster",
+    **subresources: Json,
 ) -> Json:
     group, version = kind.API_VERSION.split("/")
     names = {
@@ -56,7 +74,7 @@ def _crd(
         "listKind": f"{kind.KIND}List",
         "plural": kind.PLURAL,
         "singular": kind.KIND.lower(),
-        "categories": ["karpenter"],
+        "categories": [group.partition(".")[0]],
     }
     served = {
         "name": version,
@@ -72,7 +90,7 @@ def _crd(
         "metadata": {"name": f"{kind.PLURAL}.{group}", "labels": {"app.kubernetes.io/part-of": "joiner"}},
         "spec": {
             "group": group,
-            "scope": "Cluster",
+            "scope": scope,
             "names": names | ({"shortNames": list(short_names)} if short_names else {}),
             "versions": [served],
         },

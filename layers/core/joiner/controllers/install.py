@@ -14,6 +14,8 @@ from joiner.kube.client import Kube
 from joiner.kube.errors import KubeError, NotFound
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+# Other autoscalers define this kind too, in versions that ours would take away from them.
+_SHARED_CRD = "capacitybuffers.autoscaling.x-k8s.io"
 # The only kinds that this module can delete.
 _REMOVABLE = {
     "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
@@ -72,6 +74,11 @@ def _remove(ctx: Context, applied: list[Json]) -> None:
 
 
 def _apply(manifest: Json, kube: Kube) -> None:
+    if manifest["metadata"]["name"] == _SHARED_CRD:
+        with suppress(NotFound):
+            present = json.loads(kube.request("GET", f"{_CRDS}/{_SHARED_CRD}"))["metadata"]
+            if not manifest["metadata"]["labels"].items() <= present.get("labels", {}).items():
+                return
     kube.apply(manifest)
 
 
