@@ -1,0 +1,1 @@
+"""What `joiner validate` looks for."""

@@ -1,0 +1,120 @@
+"""What is wrong with a manifest that the API server admits, and what in it Joiner will not act on."""
+
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from joiner.api import labels
+from joiner.api.cron import next_start
+from joiner.api.gated import CapacityBuffer, NodeOverlay
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.api.requirements import Requirements
+from joiner.api.schema import QUALIFIED_NAME, CustomResource
+from joiner.api.switches import SURGE, read_switches
+from joiner.catalog.resolve import instance_types
+from joiner.catalog.snapshot import bundled
+from joiner_cli.checks.admission import is_label_key, is_label_value
+from joiner_cli.manifests.reader import Manifest
+from joiner_cli.supply import is_ours
+
+_NODE = "spec.template.spec"
+_CLOSED_LABELS = {
+    labels.CAPACITY_TYPE: labels.CAPACITY_TYPES,
+    labels.ARCH: ("amd64", "arm64"),
+    labels.OS: ("linux", "windows"),
+}
+
+
+class Remark(NamedTuple):
+    path: str
+    message: str
+    error: bool = True
+
+
+def _warning(path: str, message: str) -> Remark:
+    return Remark(path, message, error=False)
+
+
+def of_object(obj: CustomResource) -> Iterator[Remark]:
+    if isinstance(obj, NodePool | EC2NodeClass) and not is_label_value(obj.name):
+        yield Remark("metadata.name", "can have at most 63 characters, since it becomes a label on nodes")
+    if isinstance(obj, NodePool):
+        yield from _of_pool(obj)
+    elif isinstance(obj, NodeOverlay):
+        yield _warning("kind", "Joiner does not act on NodeOverlays: it plans by EC2's own prices and capacity")
+    elif isinstance(obj, CapacityBuffer):
+        yield _warning("kind", "Joiner does not act on CapacityBuffers; pods of low priority can hold spare room")
+
+
+def of_workload(manifest: Manifest) -> Iterator[Remark]:
+    if manifest.kind == "Deployment" and (value := manifest.get("metadata", "annotations", SURGE)) is not None:
+        if isinstance(value, str):
+            yield from map(_of_switch, read_switches({SURGE: value}).problems)
+        else:
+            yield Remark(f"metadata.annotations.{SURGE}", "must be text; put it in quotes")
+
+
+def _of_switch(problem: str) -> Remark:
+    key, _, message = problem.partition(": ")
+    return Remark(f"metadata.annotations.{key}", message)
+
+
+def _of_pool(pool: NodePool) -> Iterator[Remark]:
+    yield from map(_of_switch, pool.switches.problems)
+    if pool.spec.replicas is not None:
+        yield _warning("spec.replicas", "is not supported: Joiner launches no nodes for this pool")
+    yield from _of_schedules(pool)
+    template = pool.spec.template
+    for key in template.metadata.labels:
+        if not is_label_key(key):
+            yield Remark(f"spec.template.metadata.labels.{key}", f"the key must be up to 63 {QUALIFIED_NAME.hint}")
+    for key in template.metadata.annotations:
+        if key.startswith("joiner/"):
+            yield _warning(f"spec.template.metadata.annotations.{key}", "has no effect here; put it on the pool itself")
+    seen = set()
+    for field, taints in (("taints", template.spec.taints), ("startupTaints", template.spec.startup_taints)):
+        for index, taint in enumerate(taints):
+            if (taint.key, taint.effect) in seen:
+                yield Remark(f"{_NODE}.{field}[{index}]", f"repeats the taint {taint.key}:{taint.effect}")
+            seen.add((taint.key, taint.effect))
+    for index, each in enumerate(template.spec.requirements):
+        known = _CLOSED_LABELS.get(labels.ALIASES.get(each.key, each.key))
+        for value in each.values if known and each.operator in ("In", "NotIn") else ():
+            if known and value not in known:
+                yield _warning(f"{_NODE}.requirements[{index}].values", f"{value} is none of {', '.join(known)}")
+
+
+def _of_schedules(pool: NodePool) -> Iterator[Remark]:
+    for index, budget in enumerate(pool.spec.disruption.budgets):
+        try:
+            if budget.schedule:
+                next_start(budget.schedule, datetime.now(UTC))
+        except ValueError as error:
+            yield Remark(f"spec.disruption.budgets[{index}].schedule", str(error))
+
+
+def of_reference(pool: NodePool, classes: Collection[str]) -> Iterator[Remark]:
+    reference, path = pool.spec.template.spec.node_class_ref, f"{_NODE}.nodeClassRef"
+    if not is_ours(pool):
+        ours = f"{EC2NodeClass.KIND} of {EC2NodeClass.API_VERSION.partition('/')[0]}"
+        yield _warning(
+            path, f"names {reference.kind} of {reference.group}, not {ours}, so Joiner leaves the pool alone"
+        )
+    elif reference.name not in classes:
+        close = get_close_matches(reference.name, classes, n=1)
+        advice = f"did you mean {close[0]}?" if close else "it must be in the cluster"
+        yield _warning(f"{path}.name", f"EC2NodeClass {reference.name} is not in these files; {advice}")
+
+
+def of_choice(pool: NodePool, node_class: EC2NodeClass) -> Iterator[Remark]:
+    """Only a warning, since EC2 may have types that are newer than the bundled catalogue."""
+    left = [each.labels for each in instance_types(bundled(), node_class)]
+    for index, each in enumerate(pool.spec.template.spec.requirements):
+        if labels.ALIASES.get(each.key, each.key) in labels.INSTANCE_TYPE_LABELS:
+            requirement = Requirements.from_expressions([each])
+            if not (left := [known for known in left if requirement.matches(known)]):
+                message = f"leaves no instance type that EC2NodeClass {node_class.name} is known to run"
+                yield _warning(f"{_NODE}.requirements[{index}]", message)
+                return
