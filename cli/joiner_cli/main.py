@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from joiner_cli import crds, demo, plan, sandbox, validate
+from joiner_cli import convert, crds, demo, plan, sandbox, validate
 from joiner_cli.console import Failure, say
 
 
@@ -22,6 +22,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 app.command()(demo.demo)
 app.command()(plan.plan)
 app.command()(validate.validate)
+app.command()(convert.convert)
 app.command()(crds.crds)
 app.add_typer(sandbox.app, name="sandbox")
 

@@ -53,6 +53,13 @@ def parse(text: str, file: str) -> list[Parsed]:
     return _yaml(text, file)
 
 
+def is_json(text: str) -> bool:
+    try:
+        return bool(list(_json(text, "")))
+    except (ValueError, RecursionError):
+        return False
+
+
 def _json(text: str, file: str) -> Iterator[Parsed]:
     decoder = json.JSONDecoder(object_pairs_hook=_distinct, parse_float=scalars.number, parse_constant=str)
     end, line = 0, 1

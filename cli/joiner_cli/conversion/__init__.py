@@ -1,0 +1,1 @@
+"""Rewriting manifests of older Karpenter APIs as v1."""
