@@ -23,6 +23,8 @@ class Tuning(BaseSettings):
     volume_detach_seconds: NonNegativeFloat = 300
     # How long a proposed disruption waits before it is checked again and committed.
     disruption_delay_seconds: int = Field(15, ge=0, le=900)
+    # How long a node is left alone after its disruption was undone.
+    disruption_retry_seconds: NonNegativeFloat = 120
     # How long kube-scheduler is given to use a new node before the pods planned onto it are planned again.
     settle_seconds: NonNegativeFloat = 10
     # How long a new node is kept for the pods that were planned onto it.

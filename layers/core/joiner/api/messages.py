@@ -4,6 +4,8 @@ from typing import Literal
 
 from joiner.api.base import Model
 
+Reason = Literal["Empty", "Expired", "Drifted", "NoRoomForDaemonSet", "Underutilized"]
+
 
 class ProvisionHint(Model):
     """Asks for a provisioning pass."""
@@ -22,7 +24,7 @@ class ProvisionHint(Model):
 class Move(Model):
     """Nodes to retire together, by the names of their claims."""
 
-    reason: Literal["Empty", "Drifted", "Underutilized"]
+    reason: Reason
     claims: tuple[str, ...]
 
 

@@ -49,8 +49,26 @@ class Disruption(Record):
     version: Literal[1] = 1
     reason: str
     message: str
+    # The claims that must be ready first: those made for the move, and those that were booting already.
     replacements: tuple[str, ...] = ()
+    relies_on: tuple[str, ...] = ()
+    # The move's other claims.
+    together: tuple[str, ...] = ()
+    # The UIDs of the workloads that the move reckoned with.
+    pods: tuple[str, ...] = ()
     deadline: Time
+
+
+class Origin(Record):
+    """A digest of each setting that the node was launched with, by its field's name."""
+
+    ANNOTATION = "joiner/origin"
+
+    version: Literal[1] = 1
+    node_pool: dict[str, str]
+    node_class: dict[str, str]
+    # The reason for which the node had drifted when Joiner took it over.
+    inherited: str | None = None
 
 
 class SeenPods(Record):

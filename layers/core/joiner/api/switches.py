@@ -82,4 +82,6 @@ def read_switches(annotations: Mapping[str, str]) -> Switches:
         elif key.startswith("joiner/"):
             close = difflib.get_close_matches(key, _ANNOTATIONS, n=1, cutoff=0.8)
             problems.append(f"{key}: unknown annotation" + (f"; did you mean {close[0]}?" if close else ""))
+    if "repair_after" in values and "joiner/repair" not in annotations:
+        problems.append('joiner/repair-after: has no effect without joiner/repair: "true"')
     return Switches(**values, problems=tuple(problems))

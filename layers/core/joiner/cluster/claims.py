@@ -7,9 +7,12 @@ from collections.abc import Hashable, Sequence
 
 from joiner.api import labels
 from joiner.api.base import Json
+from joiner.api.nodepool import NodePool
 from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, format_resources
 from joiner.api.records import Placement
 from joiner.catalog.types import InstanceType
+from joiner.cluster.origin import annotations_of, origin_of
+from joiner.cluster.snapshot import Supply
 from joiner.scheduling.plan import PlannedNode
 
 _NAME_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -18,14 +21,15 @@ _LARGEST_BATCH = 50
 _INHERITED = ("nodeClassRef", "taints", "startupTaints", "expireAfter", "terminationGracePeriod")
 
 
-def new_claims(nodes: Sequence[PlannedNode]) -> list[Json]:
+def new_claims(nodes: Sequence[PlannedNode], supply: Supply) -> list[Json]:
     """A manifest for each node, in order. Nodes that would make the same request of EC2 share a launch id."""
     launches: dict[Hashable, list[str]] = defaultdict(list)
     manifests = []
+    stamps = {name: _stamp(supply.pools[name], supply) for name in {node.pool.name for node in nodes}}
     for node in nodes:
         given = launches[_request_key(node)]
         given.append(given[-1] if len(given) % _LARGEST_BATCH else uuid.uuid4().hex)
-        manifests.append(_claim(node, given[-1]))
+        manifests.append(_claim(node, given[-1], stamps[node.pool.name]))
     return manifests
 
 
@@ -43,7 +47,11 @@ def _request_key(node: PlannedNode) -> Hashable:
     return node.pool.name, node.requirements, frozenset(node.custom_labels.items()), devices
 
 
-def _claim(node: PlannedNode, launch_id: str) -> Json:
+def _stamp(pool: NodePool, supply: Supply) -> dict[str, str]:
+    return annotations_of(origin_of(pool, supply.classes[pool.node_class_name], supply.certificate_authority))
+
+
+def _claim(node: PlannedNode, launch_id: str, stamp: dict[str, str]) -> Json:
     pool, template = node.pool, node.pool.spec.template.wire()
     inherited = template.get("metadata", {})
     placement = Placement(
@@ -60,7 +68,7 @@ def _claim(node: PlannedNode, launch_id: str) -> Json:
         "metadata": {
             "name": f"{pool.name}-{suffix}",
             "labels": {**inherited.get("labels", {}), **node.custom_labels, **own},
-            "annotations": {**inherited.get("annotations", {}), **placement.annotation()},
+            "annotations": {**inherited.get("annotations", {}), **stamp, **placement.annotation()},
             "finalizers": [labels.TERMINATION_FINALIZER],
             "ownerReferences": [pool.as_owner().wire()],
         },

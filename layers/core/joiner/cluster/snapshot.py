@@ -74,6 +74,15 @@ class Supply:
     # Why a pool launches nothing, for each that does not.
     idle: Mapping[str, str] = field(default_factory=dict)
     pauses: Pauses = field(default_factory=Pauses)
+    # The overlay or buffer that bears on a pool, for each that has one. Joiner acts on neither.
+    unheeded: Mapping[str, str] = field(default_factory=dict)
+    certificate_authority: str | None = None
+
+    def frozen(self, name: str) -> str | None:
+        """Why Joiner cannot tell what the pool's owner wants, and so disrupts none of its nodes voluntarily."""
+        pool = self.pools[name]
+        static = "spec.replicas is not supported" if pool.spec.replicas is not None else None
+        return static or "; ".join(pool.switches.problems) or self.unheeded.get(name)
 
 
 @dataclass(frozen=True)
@@ -113,6 +122,11 @@ class Snapshot:
             claim.name: Member(claim, node, self.pods_by_node.get(node.name, ()) if node else ())
             for claim, node in joined
         }
+
+    @cached_property
+    def marks(self) -> Mapping[str, Disruption]:
+        """The committed moves, by claim."""
+        return {claim.name: mark for claim in self.claims if (mark := Disruption.if_readable(claim))}
 
     @cached_property
     def other_nodes(self) -> Sequence[Node]:

@@ -8,14 +8,16 @@ from joiner.api import labels
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.records import SeenPods
+from joiner.aws import instances
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member, Snapshot
-from joiner.controllers import nodeclass, reads
+from joiner.controllers import drift, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.supply import read_supply
-from joiner.disruption.empty import empty_nodes
+from joiner.disruption.expiry import overdue
 from joiner.disruption.pod_events import pods_digest
+from joiner.disruption.review import review
 from joiner.kube import signals
 from joiner.scheduling.solver import solve
 
@@ -95,7 +97,14 @@ def _with_pods_seen(member: Member) -> NodeClaim:
 
 
 def _removals(ctx: Context, snapshot: Snapshot) -> None:
-    settings = ctx.settings
-    nomination, settle = timedelta(seconds=settings.nomination_seconds), timedelta(seconds=settings.settle_seconds)
-    for member in empty_nodes(snapshot, nomination=nomination, settle=settle):
-        tell(ctx, member.claim, "WouldDisrupt", "Would remove the node: it runs no workload", why="Empty")
+    snapshot = drift.judge(ctx, snapshot, instances.owned(ctx.aws, ctx.settings.cluster_name))
+    for claim in snapshot.claims:
+        if (said := claim.status.condition("Drifted")) and said.status == "True":
+            tell(ctx, claim, "WouldDrift", f"Would mark the node as drifted: {said.message}", why=said.reason)
+    for claim, _ in overdue(snapshot):
+        tell(ctx, claim, "WouldDisrupt", "Would drain the node: it has expired", why="Expired")
+    for move in review(snapshot, ctx.settings, deadline=time.monotonic() + ctx.seconds_left() / 4).approved:
+        successors = ", ".join(node.instance_type.name for node in move.replacements)
+        action = f"Would replace the node with {successors}" if successors else "Would remove the node"
+        for member in move.members:
+            tell(ctx, member.claim, "WouldDisrupt", f"{action}: {move.message}", why=move.reason)

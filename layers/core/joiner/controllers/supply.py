@@ -38,7 +38,7 @@ def with_instance_types(ctx: Context, supply: Supply) -> Supply:
     wanted = {pool.node_class_name for pool in supply.pools.values()}
     ready = (each for each in supply.classes.values() if each.name in wanted and each.ready)
     types = {each.name: instance_types_for(ctx, each) for each in ready}
-    return replace(supply, types=types)
+    return replace(supply, types=types, certificate_authority=ctx.cluster.certificate_authority)
 
 
 def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> None:

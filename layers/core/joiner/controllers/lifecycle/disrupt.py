@@ -1,44 +1,108 @@
 """Finishes a committed disruption by deleting the claim, or undoes it."""
 
+import time
+from contextlib import suppress
+from datetime import timedelta
+
+from joiner.api import labels
 from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption
+from joiner.cluster.protection import protecting_annotation
 from joiner.cluster.snapshot import Member
 from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
+from joiner.controllers.hints import wake_lifecycle
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
 from joiner.controllers.lifecycle.taints import is_closed, set_closed
-from joiner.disruption.protection import protection
+from joiner.disruption.candidates import overrides_pods
+from joiner.kube.errors import Conflict
+from joiner.store import lease
+
+# A pod that kube-scheduler chose this node for just before the taint has yet to show on it.
+_TIME_FOR_BINDINGS = timedelta(seconds=2)
 
 
 def disrupt(ctx: Context, claim: NodeClaim, mark: Disruption) -> Outcome:
     node = reads.node_of(ctx, claim)
+    said = claim.status.condition("DisruptionReason")
+    if said and said.reason == "Undoing":
+        return _undo(ctx, claim, node, mark, said.message)
     if node is None:
-        return _undo(ctx, claim, node, "the node has left the cluster")
-    if ctx.now() > mark.deadline:
-        return _undo(ctx, claim, node, "it was not ready to go ahead in time")
+        return _undo(ctx, claim, node, mark, "the node has left the cluster")
+    if paused := ctx.pauses.disruption(claim.pool_name):
+        return _undo(ctx, claim, node, mark, paused)
     if not is_closed(node):
         set_closed(ctx, node, True)
-        # A pod that kube-scheduler chose this node for just before the taint has yet to show on it.
+    if said is None or said.status != "True" or not is_closed(node):
+        set_conditions(ctx, claim, condition("DisruptionReason", True, mark.reason, mark.message))
         return Wait(1)
-    claim = set_conditions(ctx, claim, condition("DisruptionReason", True, mark.reason, mark.message))
-    member = Member(claim, node, reads.pods_on(ctx, node))
-    if why := protection(member, ctx.now()):
-        return _undo(ctx, claim, node, why)
-    if mark.reason == "Empty" and member.workloads:
-        return _undo(ctx, claim, node, f"pod {member.workloads[0].key} has arrived")
+    if ctx.now() > mark.deadline:
+        return _undo(ctx, claim, node, mark, "it was not ready to go ahead in time")
+
+    # Read before the claims: if the lease is free now, whoever wrote the mark has written all that it ever will.
+    being_written = bool(mark.replacements or mark.together) and lease.current(ctx.table).held_until > time.time()
+    needed = {name: ctx.kube.get(NodeClaim, name) for name in (*mark.replacements, *mark.relies_on)}
+    if why := _broken(ctx, mark, needed):
+        return Wait(1) if being_written else _undo(ctx, claim, node, mark, why)
+    if why := _changed(ctx, Member(claim, node, reads.pods_on(ctx, node)), mark):
+        return _undo(ctx, claim, node, mark, why)
+    settled = said.last_transition_time is None or ctx.now() >= said.last_transition_time + _TIME_FOR_BINDINGS
+    if not settled or not all(each and _is_ready(ctx, each) for each in needed.values()):
+        return Wait.growing(said.last_transition_time, ctx.now(), longest=15)
     # Locked, so that an undo by another invocation wins.
     ctx.kube.delete(claim, locked=True)
     return ctx.kube.get(NodeClaim, claim.name)
 
 
-def _undo(ctx: Context, claim: NodeClaim, node: Node | None, why: str) -> Outcome:
-    # This write comes first so that a rival's locked delete fails, and the mark goes last so that a crash repeats it.
-    claim = set_conditions(ctx, claim, condition("DisruptionReason", False, "Undone", why))
+def _broken(ctx: Context, mark: Disruption, needed: dict[str, NodeClaim | None]) -> str | None:
+    for name, claim in needed.items():
+        if claim is None or claim.deleting:
+            return f"its replacement {name} did not come up"
+    for name in mark.together:
+        peer = ctx.kube.get(NodeClaim, name)
+        if peer and not peer.deleting and not ((its := Disruption.on(peer)) and its.deadline == mark.deadline):
+            return f"{name}, which was to go with it, is staying"
+    return None
+
+
+def _changed(ctx: Context, member: Member, mark: Disruption) -> str | None:
+    if member.protected:
+        return f"the node is annotated {labels.DO_NOT_DISRUPT}"
+    for pod in () if overrides_pods(member, mark.reason) else member.pods:
+        if annotation := protecting_annotation(pod, ctx.now()):
+            return f"pod {pod.key} is annotated {annotation}"
+    # A node that has to go anyway is not kept for a newcomer, which is demand like the others.
+    if mark.reason in ("Empty", "Underutilized"):
+        new = (pod for pod in member.workloads if pod.metadata.uid not in mark.pods)
+        return next((f"pod {pod.key} has arrived" for pod in new), None)
+    return None
+
+
+def _is_ready(ctx: Context, claim: NodeClaim) -> bool:
+    node = reads.node_of(ctx, claim) if claim.status.is_true("Initialized") else None
+    return node is not None and node.ready and not node.deleting
+
+
+def _undo(ctx: Context, claim: NodeClaim, node: Node | None, mark: Disruption, why: str) -> Outcome:
+    # This write comes first so that a rival's locked delete fails, and so that after a crash the undoing goes on.
+    claim = set_conditions(ctx, claim, condition("DisruptionReason", None, "Undoing", why))
     if node:
         set_closed(ctx, node, False)
+    for name in mark.replacements:
+        _call_off(ctx, name)
     tell(ctx, claim, "DisruptionUndone", f"Keeping the node: {why}")
-    return ctx.kube.patch(claim, {"metadata": {"annotations": {Disruption.ANNOTATION: None}}}, locked=True)
+    claim = ctx.kube.patch(claim, {"metadata": {"annotations": {Disruption.ANNOTATION: None}}}, locked=True)
+    wake_lifecycle(ctx, [*mark.together, *mark.replacements])
+    return set_conditions(ctx, claim, condition("DisruptionReason", False, "Undone", why))
+
+
+def _call_off(ctx: Context, name: str) -> None:
+    """A replacement that has joined may have pods by now, and is left to be found empty."""
+    replacement = ctx.kube.get(NodeClaim, name)
+    if replacement and not replacement.deleting and not reads.node_of(ctx, replacement):
+        with suppress(Conflict):
+            ctx.kube.delete(replacement, locked=True)

@@ -1,36 +1,58 @@
 """Checks the sweep's proposals against a fresh snapshot, and writes down those that still hold."""
 
-from contextlib import suppress
-from datetime import timedelta
+import time
 
 from joiner.api.messages import DisruptionProposal
-from joiner.api.records import Disruption
+from joiner.api.nodeclaim import NodeClaim
+from joiner.aws import instances
+from joiner.cluster.snapshot import Snapshot
 from joiner.controllers import reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
+from joiner.controllers.drift import judge
 from joiner.controllers.hints import wake_lifecycle
-from joiner.controllers.provision.claims import Written
+from joiner.controllers.parallel import in_parallel
+from joiner.controllers.provision.claims import Written, create
 from joiner.controllers.supply import read_supply
-from joiner.disruption.empty import empty_nodes
+from joiner.disruption.moves import Approved, writes_for
+from joiner.disruption.review import review
 from joiner.kube.errors import Conflict, NotFound
+from joiner.scheduling.plan import PlannedNode
 
-_TIME_TO_FINISH = timedelta(minutes=10)
+_LONGEST_REVIEW_SECONDS = 8
+_SECONDS_FOR_A_MOVE = 2
 
 
 def commit(ctx: Context, proposal: DisruptionProposal) -> Written:
     snapshot = reads.snapshot(ctx, read_supply(ctx), reads.claims(ctx))
-    proposed = {name for move in proposal.moves if move.reason == "Empty" for name in move.claims}
-    nomination, settle = (
-        timedelta(seconds=each) for each in (ctx.settings.nomination_seconds, ctx.settings.settle_seconds)
-    )
-    marked = []
-    for member in empty_nodes(snapshot, nomination=nomination, settle=settle):
-        if member.name not in proposed or ctx.seconds_left() <= 0:
-            continue
-        mark = Disruption(reason="Empty", message="it runs no workload", deadline=ctx.now() + _TIME_TO_FINISH)
-        with suppress(Conflict, NotFound):
-            ctx.kube.patch(member.claim, {"metadata": {"annotations": mark.annotation()}}, locked=True)
-            tell(ctx, member.claim, "Disrupting", f"Removing the node: {mark.message}", why=mark.reason)
-            marked.append(member.name)
-    wake_lifecycle(ctx, marked)
-    return Written()
+    if drifted := {name for move in proposal.moves if move.reason == "Drifted" for name in move.claims}:
+        ids = (claim.instance_id for claim in snapshot.claims if claim.name in drifted and claim.instance_id)
+        snapshot = judge(ctx, snapshot, instances.by_ids(ctx.aws, ids), only=drifted)
+    deadline = time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_REVIEW_SECONDS)
+    verdicts = review(snapshot, ctx.settings, proposal.moves, deadline)
+    for name, why in verdicts.refused.items():
+        ctx.log.info(f"Dropped a proposed disruption: {why}", object=name)
+    created = in_parallel(lambda move: _write(ctx, snapshot, move), verdicts.approved)
+    wake_lifecycle(ctx, [member.name for move in verdicts.approved for member in move.members])
+    return Written([pair for pairs in created for pair in pairs], snapshot.supply.classes)
+
+
+def _write(ctx: Context, snapshot: Snapshot, move: Approved) -> list[tuple[NodeClaim, PlannedNode]]:
+    """The marks go first, so that `lifecycle` finds and undoes a move that is left half written."""
+    if ctx.seconds_left() < _SECONDS_FOR_A_MOVE:
+        return []
+    writes = writes_for(snapshot, move, ctx.settings)
+    try:
+        for member in move.members:
+            if ctx.seconds_left() <= 0:
+                return []
+            ctx.kube.patch(member.claim, {"metadata": {"annotations": writes.marks[member.name].annotation()}})
+    except (Conflict, NotFound):
+        return []
+    created = create(ctx, move.replacements, writes.manifests)
+    successors = ", ".join(f"{claim.name} ({node.instance_type.name})" for claim, node in created)
+    action = f"Replacing the node with {successors}" if successors else "Removing the node"
+    for member in move.members:
+        tell(ctx, member.claim, "Disrupting", f"{action}: {move.message}", why=move.reason)
+    ctx.metric("NodesDisrupted", len(move.members))
+    return created

@@ -18,6 +18,7 @@ from joiner.controllers.parallel import in_parallel
 from joiner.controllers.provision import patience
 from joiner.controllers.provision.claims import Written, create
 from joiner.controllers.supply import read_supply, with_instance_types
+from joiner.disruption.moves import staying
 from joiner.kube.errors import NotFound
 from joiner.scheduling.plan import Plan
 from joiner.scheduling.solver import solve
@@ -47,7 +48,7 @@ def scale_up(ctx: Context) -> Written:
     if (counted := patience.count_misses(backoff, snapshot, plan)) != backoff:
         plan = _plan(ctx, snapshot, counted)
     nodes = health.rationed(plan.nodes, snapshot)[: ctx.settings.max_claims_per_pass]
-    created = create(ctx, nodes, new_claims(nodes))
+    created = create(ctx, nodes, new_claims(nodes, supply))
     _stick(ctx, snapshot, plan, pinned)
     _explain(ctx, snapshot, plan)
     if (updated := patience.after_pass(counted, situation, fruitful=bool(created))) != backoff:
@@ -62,7 +63,7 @@ def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> Plan:
         message = "Pausing launches: kube-scheduler did not bind this workload to the nodes that were launched for it"
         tell(ctx, pod, "LaunchesPaused", message, warning=True)
     settle = timedelta(seconds=ctx.settings.settle_seconds)
-    problem = demand.problem(snapshot, settle, ignoring={pod.metadata.uid for pod in paused})
+    problem = demand.problem(snapshot, settle, ignoring={pod.metadata.uid for pod in (*paused, *staying(snapshot))})
     return solve(problem, deadline=time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_SOLVE_SECONDS))
 
 

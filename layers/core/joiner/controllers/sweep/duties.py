@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from joiner.cluster.snapshot import Snapshot
-from joiner.controllers import adoption, gate, nodeclass, reads
+from joiner.controllers import adoption, drift, gate, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.lifecycle.steps import is_unfinished
 from joiner.controllers.supply import publish_usage, read_supply
+from joiner.controllers.sweep.expire import expire
+from joiner.controllers.sweep.fleet import owned_instances
 from joiner.controllers.sweep.garbage import collect_garbage
 from joiner.controllers.sweep.pod_events import note_pod_events
 from joiner.controllers.sweep.propose import propose_disruptions
@@ -26,13 +28,21 @@ def _count_usage(ctx: Context, snapshot: Snapshot) -> None:
     publish_usage(ctx, snapshot.supply, snapshot.claims)
 
 
-# Each with its budget, in seconds.
-_DUTIES: tuple[tuple[Callable[[Context, Snapshot], None], float], ...] = (
+def _note_drift(ctx: Context, snapshot: Snapshot) -> Snapshot:
+    judged = drift.judge(ctx, snapshot, owned_instances(ctx, snapshot))
+    drift.record(ctx, snapshot, judged)
+    return judged
+
+
+# Each with its budget, in seconds. One that returns a snapshot hands it on to the rest.
+_DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...] = (
     (_wake_deleted_nodes, 10),
     (adoption.reopen_nodes, 10),
     (_count_usage, 10),
     (collect_garbage, 30),
     (repair_nodes, 15),
+    (expire, 15),
+    (_note_drift, 30),
     (note_pod_events, 30),
     (propose_disruptions, 60),
 )
@@ -51,7 +61,7 @@ def sweep(ctx: Context) -> None:
             # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
             if (active := gate.enter(ctx)) is None:
                 break
-            duty(active.within(seconds), snapshot)
+            snapshot = duty(active.within(seconds), snapshot) or snapshot
         except Exception:
             ctx.log.exception("A duty of the sweep failed", duty=duty.__name__)
             failed.append(duty.__name__)

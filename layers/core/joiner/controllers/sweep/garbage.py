@@ -15,6 +15,7 @@ from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.retiring import retire
+from joiner.controllers.sweep.fleet import owned_instances
 from joiner.controllers.sweep.orphans import collect_orphans
 from joiner.disruption.garbage import lost
 from joiner.kube.errors import Conflict, NotFound
@@ -23,7 +24,7 @@ _CONSISTENT = "ConsistentStateFound"
 
 
 def collect_garbage(ctx: Context, snapshot: Snapshot) -> None:
-    owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
+    owned = owned_instances(ctx, snapshot)
     _collect_claims(ctx, snapshot, owned)
     _collect_nodeless(ctx, snapshot)
     held = {claim.instance_id for claim in snapshot.claims}

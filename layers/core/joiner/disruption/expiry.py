@@ -1,0 +1,62 @@
+"""When a node has lived long enough."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from joiner.api.duration import parse_duration
+from joiner.api.nodeclaim import NodeClaim
+from joiner.cluster.snapshot import Member, Snapshot
+
+# The sweep that begins a drain may come this much later than it was due.
+_SWEEP_INTERVAL = timedelta(minutes=1)
+
+
+class Overdue(NamedTuple):
+    claim: NodeClaim
+    terminate_at: datetime | None = None
+
+
+def expires_at(claim: NodeClaim) -> datetime | None:
+    created, lifetime = claim.metadata.creation_timestamp, parse_duration(claim.spec.expire_after)
+    return None if created is None or lifetime is None else created + lifetime
+
+
+def has_expired(claim: NodeClaim, now: datetime) -> bool:
+    return (due := expires_at(claim)) is not None and due <= now
+
+
+def backstop(claim: NodeClaim) -> datetime | None:
+    """When the node must be gone, however gracefully it expires."""
+    due, period = expires_at(claim), _grace_period(claim)
+    return None if due is None or period is None else due + period
+
+
+def _grace_period(claim: NodeClaim) -> timedelta | None:
+    return parse_duration(written) if (written := claim.spec.termination_grace_period) else None
+
+
+def overdue(snapshot: Snapshot) -> list[Overdue]:
+    """The nodes to drain now, whatever the budgets say."""
+    expired = (member for member in snapshot.members.values() if has_expired(member.claim, snapshot.now))
+    return [found for member in expired if (found := _overdue(member, snapshot))]
+
+
+def _overdue(member: Member, snapshot: Snapshot) -> Overdue | None:
+    claim, supply, now = member.claim, snapshot.supply, snapshot.now
+    pool = supply.pools.get(claim.pool_name or "")
+    # Nothing would replace a static pool's node, and a switch that cannot be read may be the one for graceful expiry.
+    if claim.pool_name and (pool is None or pool.spec.replicas is not None or pool.switches.problems):
+        return None
+    if supply.pauses.disruption(claim.pool_name):
+        return None
+    if pool is None or not pool.switches.graceful_expiry or not member.initialized_at:
+        return None if member.deleting else Overdue(claim)
+    seconds = max((pod.spec.termination_grace_period_seconds for pod in member.pods), default=0)
+    end, period = backstop(claim), _grace_period(claim)
+    if end is None or period is None:
+        return None
+    to_stop = timedelta(seconds=min(seconds, period.total_seconds()))
+    if now < end - to_stop - _SWEEP_INTERVAL:
+        return None
+    # After a pause or an outage the time may have passed, and the pods must still get their own grace.
+    return Overdue(claim, max(end, now + to_stop))

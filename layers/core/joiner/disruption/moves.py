@@ -1,0 +1,107 @@
+"""A move: nodes that leave together, and the nodes that must be ready before they do."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from joiner.api.base import Json, timestamp
+from joiner.api.messages import Move, Reason
+from joiner.api.nodeclaim import NodeClaim
+from joiner.api.pod import Pod
+from joiner.api.records import Disruption
+from joiner.cluster import demand
+from joiner.cluster.claims import new_claims
+from joiner.cluster.snapshot import Member, Snapshot
+from joiner.scheduling.plan import Plan, PlannedNode
+from joiner.scheduling.problem import identity
+from joiner.settings import Tuning
+
+# Beyond the time that a replacement has to launch and register.
+_TIME_TO_INITIALIZE = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Approved:
+    reason: Reason
+    # Why, in words that follow "Removing the node: ".
+    message: str
+    members: Sequence[Member]
+    replacements: Sequence[PlannedNode] = ()
+    # Claims that are booting already, and that some of the pods are planned onto.
+    relies_on: Sequence[str] = ()
+
+    def proposal(self) -> Move:
+        return Move(reason=self.reason, claims=tuple(member.name for member in self.members))
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    approved: Sequence[Approved] = ()
+    # Why a node that was considered stays, by its claim's name.
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Writes:
+    """What commits a move: a mark for each of its claims, then the claims of its replacements."""
+
+    marks: dict[str, Disruption]
+    manifests: Sequence[Json]
+
+
+def pods_of(members: Iterable[Member]) -> list[Pod]:
+    return [pod for member in members for pod in demand.movable(member)]
+
+
+def staying(snapshot: Snapshot) -> list[Pod]:
+    """The pods of marked nodes that need no room after all, as a replacement has failed and the move will be undone."""
+    alive = {claim.name for claim in snapshot.claims if not claim.deleting}
+    doomed = (name for name, mark in snapshot.marks.items() if not alive >= {*mark.replacements, *mark.relies_on})
+    return pods_of(member for name in doomed if not (member := snapshot.members[name]).deleting)
+
+
+def carrying(snapshot: Snapshot, plan: Plan, pods: Collection[Pod]) -> tuple[list[PlannedNode], list[str]]:
+    """The plan's new nodes that take any of these pods, and the names of the booting ones that do."""
+    moving = set(map(identity, pods))
+    new = [node for node in plan.nodes if not moving.isdisjoint(map(identity, node.pods))]
+    used = (name for name, placed in plan.existing.items() if not moving.isdisjoint(map(identity, placed)))
+    return new, [name for name in used if (member := snapshot.members.get(name)) and not member.initialized_at]
+
+
+def writes_for(snapshot: Snapshot, move: Approved, tuning: Tuning) -> Writes:
+    manifests = new_claims(move.replacements, snapshot.supply)
+    own = timedelta(seconds=tuning.registration_timeout_seconds)
+    joining = max((node.pool.switches.registration_timeout or own for node in move.replacements), default=own)
+    deadline = snapshot.now + timedelta(seconds=tuning.launch_timeout_seconds) + joining + _TIME_TO_INITIALIZE
+    marks = {
+        member.name: Disruption(
+            reason=move.reason,
+            message=move.message,
+            replacements=tuple(each["metadata"]["name"] for each in manifests),
+            relies_on=tuple(move.relies_on),
+            together=tuple(each.name for each in move.members if each is not member),
+            pods=tuple(map(identity, member.workloads)),
+            deadline=deadline,
+        )
+        for member in move.members
+    }
+    return Writes(marks, manifests)
+
+
+def after(snapshot: Snapshot, moves: Sequence[Approved], tuning: Tuning) -> Snapshot:
+    """The cluster as it would be just after these moves were committed."""
+    if not moves:
+        return snapshot
+    marks, born = {}, {"creationTimestamp": timestamp(snapshot.now)}
+    created: list[NodeClaim] = []
+    for move in moves:
+        writes = writes_for(snapshot, move, tuning)
+        marks |= writes.marks
+        created += (NodeClaim.model_validate(each | {"metadata": each["metadata"] | born}) for each in writes.manifests)
+    claims = [_marked(claim, marks[claim.name]) if claim.name in marks else claim for claim in snapshot.claims]
+    return replace(snapshot, claims=[*claims, *created])
+
+
+def _marked(claim: NodeClaim, mark: Disruption) -> NodeClaim:
+    metadata = claim.metadata.model_copy(update={"annotations": claim.annotations | mark.annotation()})
+    return claim.model_copy(update={"metadata": metadata})
