@@ -18,9 +18,14 @@ def main() -> None:
     defaults = json.loads(Path(__file__).with_name("cdk.json").read_text()).get("context")
     app = App(context=defaults, outdir=os.environ.get("CDK_OUTDIR", "cdk.out"))
     try:
-        clusters = read_clusters(app.node.try_get_context("joiner"))
+        add_stacks(app)
     except BadSettings as error:
         sys.exit(f"Bad settings in cdk.json:\n{error}")
+    app.synth()
+
+
+def add_stacks(app: App) -> None:
+    clusters = read_clusters(app.node.try_get_context("joiner"))
     uses = Counter(cluster.cluster_name for cluster in clusters)
     for cluster in clusters:
         name = name_for(cluster.cluster_name)
@@ -33,7 +38,6 @@ def main() -> None:
             settings=cluster,
             env=Environment(account=cluster.account, region=cluster.region),
         )
-    app.synth()
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """The construct and its stack. Construct ids make the logical ids, so none may ever change."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from aws_cdk import CustomResource, Duration, RemovalPolicy, Stack
+from aws_cdk import Annotations, CfnOutput, CustomResource, Duration, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from joiner_stacks import access, assets, bundling, permissions, triggers
+from joiner_stacks import access, assets, bootstrap, bundling, monitoring, permissions, triggers
 from joiner_stacks.names import name_for
-from joiner_stacks.settings import JoinerSettings
+from joiner_stacks.settings import JoinerSettings, passable_roles
 
 
 @dataclass(frozen=True)
@@ -67,24 +67,28 @@ class Joiner(Construct):
         )
         self._layers = assets.layers(self)
         self._code = assets.handlers()
-        self._roles = {name: self._role(name) for name in _SHAPES}
-        self._functions = {name: self._function(name) for name in _SHAPES}
-        self._start_after(self._install())
-        triggers.forward_notices(self, self._queues["interruption"])
+        self._roles = {name: self._role(name) for name in _SHAPES if name != "install" or settings.install}
+        self._functions = {name: self._function(name) for name in self._roles}
+        self._shim_role = access.shim_role(self, settings, self._hint_queue_arns) if settings.shim else None
+        self._start_after(self._prepare_cluster())
+        self._admit_senders()
+        monitoring.watch(self, settings, self._logs)
+        if arn := settings.permissions_boundary_arn:
+            iam.PermissionsBoundary.of(self).apply(iam.ManagedPolicy.from_managed_policy_arn(self, "Boundary", arn))
 
     def _statements(self, name: str) -> list[iam.PolicyStatement]:
         cluster = self._cluster
         allowed = permissions.write_logs(self._logs.log_group_arn)
+        if self._settings.vpc:
+            allowed += permissions.attach_to_vpc(name_for(cluster, name))
         if name == "install":
             return allowed + permissions.find_cluster(cluster)
         allowed += permissions.use_table(self._table.table_arn)
         if name == "refresh":
             return allowed + permissions.read_offerings()
         allowed += permissions.find_cluster(cluster) + permissions.read_instances()
-        if name == "sweep":
-            allowed += permissions.send([queue.queue_arn for queue in self._queues.values()])
-        else:
-            allowed += permissions.send(self._hint_queue_arns)
+        allowed += permissions.send(self._hint_queue_arns)
+        if name in _CONSUMERS:
             allowed += permissions.consume(self._queues[_CONSUMERS[name][0]].queue_arn)
         if name == "interruption":
             return allowed
@@ -92,11 +96,11 @@ class Joiner(Construct):
         allowed += permissions.trigger_refresh(name_for(cluster, "refresh"))
         if self._settings.mode == "observe":
             return allowed
-        allowed += permissions.make_profiles(cluster, self._settings.node_roles or [f"KarpenterNodeRole-{cluster}"])
+        allowed += permissions.make_profiles(cluster, passable_roles(self._settings))
         allowed += permissions.launch(cluster) + permissions.use_volume_keys(self._settings.volume_keys)
         if name in ("lifecycle", "sweep"):
             allowed += permissions.tag_and_terminate(cluster)
-        if name in ("provision", "sweep"):
+        if name == "sweep":
             allowed += permissions.clean_up(cluster)
         return allowed
 
@@ -120,7 +124,7 @@ class Joiner(Construct):
             "lifecycle_queue_url": self._queues["lifecycle"].queue_url,
             "refresh_function": name_for(self._cluster, "refresh"),
         }
-        return lambda_.Function(
+        function = lambda_.Function(
             self,
             f"{name.title()}Function",
             function_name=name_for(self._cluster, name),
@@ -138,37 +142,77 @@ class Joiner(Construct):
             recursive_loop=lambda_.RecursiveLoop.ALLOW if shape.loops else None,
             log_group=self._logs,
         )
+        if vpc := self._settings.vpc:
+            # The higher-level properties want zones and route tables, which only a look-up in the account could give.
+            cast(lambda_.CfnFunction, function.node.default_child).vpc_config = lambda_.CfnFunction.VpcConfigProperty(
+                subnet_ids=vpc.subnet_ids, security_group_ids=vpc.security_group_ids
+            )
+        return function
 
-    def _install(self) -> CustomResource:
+    def _prepare_cluster(self) -> list[Construct]:
+        """What must exist before a controller runs."""
+        cluster, settings = self._cluster, self._settings
+        ready: list[Construct] = [
+            access.controller_entry(self, cluster, name, self._roles[name]) for name in _CONTROLLERS
+        ]
+        if self._shim_role and not settings.shim_oidc_provider_arn:
+            # A pod gets its credentials only if the association exists when it is created.
+            ready.append(access.pod_identity(self, cluster, self._shim_role))
+        if settings.install:
+            installation = self._installation()
+            installation.node.add_dependency(access.installer_entry(self, cluster, self._roles["install"]), *ready)
+            ready = [installation]
+        if settings.create_node_role:
+            nodes = access.node_identity(self, cluster, settings.create_node_role)
+            # Last, because a rollback leaves the role behind, and its name would then fail the next attempt.
+            nodes.node.add_dependency(*ready)
+            ready.append(nodes)
+        return ready
+
+    def _installation(self) -> CustomResource:
+        settings = self._settings
+        first_objects = bootstrap.read(settings.bootstrap)
+        if first_objects and settings.mode == "observe":
+            # Karpenter would act on them.
+            Annotations.of(self).add_info("The bootstrap manifests are held back until the mode is active.")
+            first_objects = []
+        # CloudFormation calls only when a property changes, and the manifests are in the code.
+        properties = {
+            "Revision": bundling.source_digest(),
+            "Mode": settings.mode,
+            "Surge": str(settings.surge).lower(),
+            "Shim": str(settings.shim).lower(),
+            "ShimImage": settings.shim_image,
+            "ShimRoleArn": self._shim_role.role_arn if self._shim_role and settings.shim_oidc_provider_arn else None,
+            "VpcId": settings.vpc.vpc_id if settings.vpc else None,
+            "Bootstrap": bootstrap.as_property(first_objects) if first_objects else None,
+        }
         installation = CustomResource(
             self,
             "Installation",
             resource_type="Custom::JoinerInstallation",
             service_token=self._functions["install"].function_arn,
             service_timeout=Duration.minutes(15),
-            # CloudFormation calls only when a property changes, and the manifests are in the code.
-            properties={
-                "Mode": self._settings.mode,
-                "Surge": str(self._settings.surge).lower(),
-                "Shim": str(self._settings.shim).lower(),
-                "Revision": bundling.source_digest(),
-            },
+            properties={name: value for name, value in properties.items() if value},
         )
-        installation.node.add_dependency(access.installer_entry(self, self._cluster, self._roles["install"]))
-        for name in _CONTROLLERS:
-            installation.node.add_dependency(access.controller_entry(self, self._cluster, name, self._roles[name]))
-        if self._settings.shim:
-            # A pod gets its credentials only if the association exists when it is created.
-            installation.node.add_dependency(access.shim_identity(self, self._cluster, self._hint_queue_arns))
+        left = installation.get_att_string("ForeignCRDs")
+        CfnOutput(self, "ForeignCRDs", value=left, description="CRDs that another tool owns, left as they are")
         return installation
 
-    def _start_after(self, installation: CustomResource) -> None:
+    def _start_after(self, ready: list[Construct]) -> None:
         """Nothing wakes a controller before its RBAC exists, or after it is removed."""
         for name, (queue, concurrency) in _CONSUMERS.items():
-            triggers.feed(self._functions[name], self._queues[queue], concurrency).node.add_dependency(installation)
-        sweeps = triggers.schedule(self, "sweep", self._functions["sweep"], Duration.minutes(1))
-        sweeps.node.add_dependency(installation)
+            triggers.feed(self._functions[name], self._queues[queue], concurrency).node.add_dependency(*ready)
+        triggers.schedule(self, "sweep", self._functions["sweep"], Duration.minutes(1)).node.add_dependency(*ready)
         triggers.schedule(self, "refresh", self._functions["refresh"], Duration.hours(1))
+
+    def _admit_senders(self) -> None:
+        senders = [self._roles[name] for name in _CONTROLLERS] + ([self._shim_role] if self._shim_role else [])
+        for name in ("provisioning", "lifecycle"):
+            triggers.admit_only(self._queues[name], senders)
+        # A forged notice would retire a node, so only the stack's rules may send one.
+        triggers.admit_only(self._queues["interruption"], [])
+        triggers.forward_notices(self, self._queues["interruption"])
 
 
 class JoinerStack(Stack):

@@ -12,3 +12,8 @@ def name_for(cluster: str, part: str = "") -> str:
         digest = hashlib.sha256(cluster.encode()).hexdigest()[:8]
         cluster = f"{cluster.replace('_', '-')[: _LONGEST - 9]}-{digest}"
     return f"joiner-{cluster}-{part}" if part else f"joiner-{cluster}"
+
+
+def shim_role_name(cluster: str, region: str) -> str:
+    """Roles are global and their names hold 64 characters, so this has the region and only a part of the cluster."""
+    return f"joiner-shim-{cluster[:20]}-{hashlib.sha256(cluster.encode()).hexdigest()[:8]}-{region}"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from aws_cdk import Aws
-from aws_cdk.aws_iam import PolicyStatement
+from aws_cdk.aws_iam import Effect, PolicyStatement
 
 from joiner.api import labels
 
@@ -51,12 +51,30 @@ def cluster_arn(cluster: str) -> str:
     return _arn("eks", f"cluster/{cluster}")
 
 
+def queue_arn(name: str) -> str:
+    return _arn("sqs", name)
+
+
 def find_cluster(cluster: str) -> list[PolicyStatement]:
     return [_allow("FindCluster", ["eks:DescribeCluster"], [cluster_arn(cluster)])]
 
 
 def write_logs(log_group_arn: str) -> list[PolicyStatement]:
     return [_allow("WriteLogs", ["logs:CreateLogStream", "logs:PutLogEvents"], [log_group_arn])]
+
+
+def attach_to_vpc(function_name: str) -> list[PolicyStatement]:
+    """Lambda makes a function's interfaces with the function's role, and demands these on "*"."""
+    changes = ["ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface"]
+    changes += ["ec2:UnassignPrivateIpAddresses"]
+    # The key is set on calls that the function's code makes, and not on Lambda's own.
+    from_code = {"ArnEquals": {"lambda:SourceFunctionArn": _arn("lambda", f"function:{function_name}")}}
+    return [
+        _allow("AttachToVpc", [*changes, "ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets"], ["*"]),
+        PolicyStatement(
+            sid="OnlyLambdaAttaches", effect=Effect.DENY, actions=changes, resources=["*"], conditions=from_code
+        ),
+    ]
 
 
 def use_table(table_arn: str) -> list[PolicyStatement]:
@@ -68,9 +86,9 @@ def send(queue_arns: Sequence[str]) -> list[PolicyStatement]:
     return [_allow("Send", ["sqs:SendMessage"], queue_arns)]
 
 
-def consume(queue_arn: str) -> list[PolicyStatement]:
+def consume(source_arn: str) -> list[PolicyStatement]:
     actions = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
-    return [_allow("Consume", actions, [queue_arn])]
+    return [_allow("Consume", actions, [source_arn])]
 
 
 def trigger_refresh(function_name: str) -> list[PolicyStatement]:
@@ -109,6 +127,11 @@ def discover(image_parameters: Sequence[str]) -> list[PolicyStatement]:
         _describe("Discover", *selected),
         _allow("ReadImageParameters", ["ssm:GetParameter"], parameters),
         _allow("ReadProfiles", ["iam:GetInstanceProfile"], _PROFILES),
+        _allow(
+            "ReadHostGroups",
+            ["resource-groups:GetGroupConfiguration"],
+            [_arn("resource-groups", "group/*", account="*")],
+        ),
         # These accept no resource but "*".
         _allow("List", listings, ["*"]),
     ]
@@ -172,7 +195,7 @@ def launch(cluster: str) -> list[PolicyStatement]:
     # Images and snapshots have no account in their ARNs, and the rest may be shared from another.
     inputs = [
         *_ec2("image", "snapshot", account=""),
-        *_ec2("capacity-reservation", "placement-group", "security-group", "subnet", account="*"),
+        *_ec2("capacity-reservation", "dedicated-host", "placement-group", "security-group", "subnet", account="*"),
         _arn("license-manager", "license-configuration:*", account="*"),
         _arn("resource-groups", "group/*", account="*"),
     ]

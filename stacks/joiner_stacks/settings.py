@@ -2,9 +2,18 @@
 
 import json
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from joiner.settings import Tuning
 
@@ -17,6 +26,45 @@ _TUNING_FIELDS: dict[str, Any] = {name: (field.annotation, field) for name, fiel
 _GivenTuning = create_model("Tuning", __config__=_STRICT, **_TUNING_FIELDS)
 
 
+def _shaped(pattern: str, what: str, *, token: bool = True) -> AfterValidator:
+    """With `token`, a value that another construct supplies at deployment passes too."""
+
+    def check(text: str) -> str:
+        if not (re.fullmatch(pattern, text, re.ASCII) or (token and "${Token[" in text)):
+            raise ValueError(f"{text!r} is not {what}")
+        return text
+
+    return AfterValidator(check)
+
+
+_ARN = r"arn:aws[a-z-]*"
+_RoleName = Annotated[str, _shaped(r"[\w+=,.@-]{1,64}", "a name for an IAM role", token=False)]
+_PolicyArn = Annotated[str, _shaped(rf"{_ARN}:iam::(\d{{12}}|aws):policy/\S+", "the ARN of an IAM policy")]
+_ProviderArn = Annotated[
+    str, _shaped(rf"{_ARN}:iam::\d{{12}}:oidc-provider/\S+", "the literal ARN of an IAM OIDC provider", token=False)
+]
+_TopicArn = Annotated[str, _shaped(rf"{_ARN}:sns:[a-z\d-]+:\d{{12}}:[\w-]+", "the ARN of a standard SNS topic")]
+_KeyArn = Annotated[str, _shaped(rf"{_ARN}:kms:[a-z\d-]+:\d{{12}}:key/[\w-]+", "the ARN of a KMS key (not an alias)")]
+_Parameter = Annotated[
+    str,
+    _shaped(rf"({_ARN}:ssm:[a-z\d-]+:\d{{12}}:parameter/)?[\w./-]+\*?", "an SSM parameter's name or ARN", token=False),
+]
+_Image = Annotated[str, _shaped(r"\w[\w./:@-]*", "a container image")]
+
+
+class Vpc(BaseModel):
+    """Where the functions run."""
+
+    model_config = _STRICT
+
+    vpc_id: Annotated[str, _shaped(r"vpc-[0-9a-f]+", "a VPC's id")]
+    # The limits are Lambda's.
+    subnet_ids: list[Annotated[str, _shaped(r"subnet-[0-9a-f]+", "a subnet's id")]] = Field(min_length=1, max_length=16)
+    security_group_ids: list[Annotated[str, _shaped(r"sg-[0-9a-f]+", "a security group's id")]] = Field(
+        min_length=1, max_length=5
+    )
+
+
 class JoinerSettings(BaseModel):
     """Joiner's settings for one existing EKS cluster."""
 
@@ -27,16 +75,45 @@ class JoinerSettings(BaseModel):
     """`observe` grants read-only rights over EC2 and the cluster, and reports what `active` would do."""
     surge: bool = False
     """Grant the rights over workloads that a surge needs."""
+    vpc: Vpc | None = None
+    """Run the functions in a VPC, to reach a private endpoint."""
     node_roles: tuple[str, ...] | None = None
-    """The only IAM roles that nodes may be given, by name or ARN. Default: `KarpenterNodeRole-<cluster_name>`."""
-    image_parameters: tuple[str, ...] = ()
+    """Existing IAM roles that nodes may be given, by name or ARN. They get no access entry from the stack."""
+    create_node_role: _RoleName | None = None
+    """The name of a node role to create, with its instance profile and access entry. They outlive the stack."""
+    image_parameters: tuple[_Parameter, ...] = ()
     """SSM parameters, besides AWS's public ones, that `amiSelectorTerms` may read. Each may end in `*`."""
-    volume_keys: tuple[str, ...] = ()
-    """ARNs of the KMS keys that encrypt nodes' volumes or images."""
+    volume_keys: tuple[_KeyArn, ...] = ()
+    """The KMS keys that encrypt nodes' volumes or images."""
+    permissions_boundary_arn: _PolicyArn | None = None
+    """The boundary of every role that the stack creates."""
+    install: bool = True
+    """Apply the CRDs, RBAC and shim. Without it, `joiner manifests` prints them."""
+    bootstrap: tuple[str, ...] = ()
+    """Files of NodePools and EC2NodeClasses, each created once and never updated or deleted."""
     shim: bool = True
     """Run the pod that forwards changes at once. Without it, a pending pod waits up to a minute for the sweep."""
+    shim_image: _Image | None = None
+    """Any image with `python3` and boto3."""
+    shim_oidc_provider_arn: _ProviderArn | None = None
+    """The cluster's IAM OIDC provider, to give the shim its role by IRSA instead of Pod Identity."""
+    alarm_topic_arn: _TopicArn | None = None
+    """Where alarms go. Without it, the stack creates a topic."""
+    dashboard: bool = True
+    """Create the CloudWatch dashboard."""
     tuning: dict[str, Any] = Field(default_factory=dict)
     """Values for fields of `joiner.settings.Tuning`."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        for name in ("shim_image", "shim_oidc_provider_arn"):
+            if getattr(self, name) and not self.shim:
+                raise ValueError(f"{name} has no effect while shim is false")
+        if self.bootstrap and not self.install:
+            raise ValueError("bootstrap needs install, which is what applies it")
+        if self.create_node_role in [role.rpartition("/")[2] for role in self.node_roles or ()]:
+            raise ValueError(f"{self.create_node_role} is in node_roles, so it exists and cannot be create_node_role")
+        return self
 
     @field_validator("cluster_name")
     @classmethod
@@ -59,6 +136,12 @@ class JoinerSettings(BaseModel):
     @classmethod
     def _is_tuning(cls, given: dict[str, Any]) -> dict[str, Any]:
         return _GivenTuning.model_validate(given).model_dump(mode="json", exclude_unset=True)
+
+
+def passable_roles(settings: JoinerSettings) -> list[str]:
+    """The only roles that nodes may be given. With none named, the one that Karpenter's guide creates."""
+    created = [settings.create_node_role] if settings.create_node_role else []
+    return [*(settings.node_roles or ()), *created] or [f"KarpenterNodeRole-{settings.cluster_name}"]
 
 
 class Cluster(JoinerSettings):

@@ -1,12 +1,17 @@
 """What wakes the functions: queues, EC2's notices and schedules."""
 
+from collections.abc import Sequence
+from typing import cast
+
 from aws_cdk import Duration
 from aws_cdk import aws_events as events
 from aws_cdk import aws_events_targets as targets
+from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from joiner_stacks import permissions
 from joiner_stacks.names import name_for
 
 _NOTICES = {
@@ -42,6 +47,13 @@ def queue(scope: Construct, cluster: str, name: str) -> sqs.Queue:
         enforce_ssl=True,
         retention_period=Duration.days(14),
     )
+    # By name, because a reference would be circular.
+    only_its_source = {
+        "redrivePermission": "byQueue",
+        "sourceQueueArns": [permissions.queue_arn(name_for(cluster, name))],
+    }
+    cast(sqs.CfnQueue, dead_letters.node.default_child).redrive_allow_policy = only_its_source
+    admit_only(dead_letters, [])
     return sqs.Queue(
         scope,
         f"{name.title()}Queue",
@@ -53,6 +65,23 @@ def queue(scope: Construct, cluster: str, name: str) -> sqs.Queue:
         # By then the sweep has long since found whatever a message was about.
         retention_period=Duration.hours(1),
         dead_letter_queue=sqs.DeadLetterQueue(queue=dead_letters, max_receive_count=5),
+    )
+
+
+def admit_only(target: sqs.Queue, senders: Sequence[iam.IRole]) -> None:
+    """Shuts out the account's other users and roles, whatever their own policies say. A service needs an Allow."""
+    others: dict[str, object] = {"Bool": {"aws:PrincipalIsAWSService": "false"}}
+    if senders:
+        others["ArnNotEquals"] = {"aws:PrincipalArn": [role.role_arn for role in senders]}
+    target.add_to_resource_policy(
+        iam.PolicyStatement(
+            sid="OnlyIntendedSenders",
+            effect=iam.Effect.DENY,
+            principals=[iam.AnyPrincipal()],
+            actions=["sqs:SendMessage"],
+            resources=[target.queue_arn],
+            conditions=others,
+        )
     )
 
 

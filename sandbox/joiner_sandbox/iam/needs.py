@@ -32,6 +32,8 @@ def needs(call: Call, inventory: Inventory) -> Iterator[Need]:
             yield Need("lambda:InvokeFunction", arn("lambda", f"function:{name}"))
         case "ssm" if call.action in ("GetParameter", "GetParameters"):
             yield from (Need(action, _parameter(name)) for name in params.get("Names") or [params["Name"]])
+        case "resource-groups" if group := params.get("Group") or params.get("GroupName"):
+            yield Need(action, arn("resource-groups", group if group.startswith("arn:") else f"group/{group}"))
         case "sts" if call.action == "GetCallerIdentity":
             return
         case _:

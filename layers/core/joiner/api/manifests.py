@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from joiner.api import labels
 from joiner.api.base import Json
 from joiner.api.crds import crds
-from joiner.api.installation import CONTROLLERS_GROUP, NAMESPACE, SHIM_NAME
+from joiner.api.installation import CONTROLLERS_GROUP, MANAGED_BY, NAMESPACE, SHIM_NAME
 from joiner.api.leases import HEARTBEAT_LEASE
 from joiner.api.pauses import CONFIG_MAP
 
@@ -52,6 +52,8 @@ class Shim:
     provisioning_queue_url: str
     lifecycle_queue_url: str
     image: str = SHIM_IMAGE
+    # For IRSA. Pod Identity needs nothing in the cluster.
+    role_arn: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,12 @@ class Rights:
         return tuple((group, on, " ".join(verbs)) for group, on, verbs in reads if verbs)
 
 
-def manifests(rights: Rights, shim: Shim | None) -> list[Json]:
-    return [*crds(), *controller_manifests(rights), *(shim_manifests(shim) if shim else ())]
+def manifests(rights: Rights, shim: Shim | None, manager: str) -> list[Json]:
+    """`manager` is the label by which the stack tells its own objects from those that GitOps has taken over."""
+    objects = [*controller_manifests(rights), *(shim_manifests(shim) if shim else ())]
+    for each in objects:
+        each["metadata"]["labels"][MANAGED_BY] = manager
+    return [*crds(), *objects]
 
 
 def controller_manifests(rights: Rights) -> list[Json]:
@@ -94,8 +100,15 @@ def controller_manifests(rights: Rights) -> list[Json]:
 def shim_manifests(shim: Shim) -> list[Json]:
     account = {"kind": "ServiceAccount", "name": SHIM_NAME, "namespace": NAMESPACE}
     selector = {labels.SHIM: "true"}
-    # The annotation restarts the pod when the program changes.
+    service_account = _object("v1", "ServiceAccount", SHIM_NAME, NAMESPACE)
+    # These annotations restart the pod when its program or its identity changes.
     annotations = {"joiner/source-hash": hashlib.sha256(shim.source.encode()).hexdigest()[:16]}
+    if shim.role_arn:
+        annotations["joiner/role"] = shim.role_arn
+        service_account["metadata"]["annotations"] = {
+            "eks.amazonaws.com/role-arn": shim.role_arn,
+            "eks.amazonaws.com/sts-regional-endpoints": "true",
+        }
     deployment = {
         "replicas": 1,
         "revisionHistoryLimit": 2,
@@ -103,7 +116,7 @@ def shim_manifests(shim: Shim) -> list[Json]:
         "template": {"metadata": {"labels": selector, "annotations": annotations}, "spec": _shim_pod(shim)},
     }
     return [
-        _object("v1", "ServiceAccount", SHIM_NAME, NAMESPACE),
+        service_account,
         *_granted(SHIM_NAME, _SHIM_RULES, account),
         # The shim must never cause a node, so it gives up even its pod slot to any workload that needs it.
         _object("scheduling.k8s.io/v1", "PriorityClass", SHIM_NAME, value=-1000, preemptionPolicy="Never"),

@@ -28,9 +28,10 @@ class ResourceRequest(BaseModel):
     logical_resource_id: str
     physical_resource_id: str | None = None
     resource_properties: dict[str, Any] = Field(default_factory=dict)
+    old_resource_properties: dict[str, Any] = Field(default_factory=dict)
 
 
-def answer(request: ResourceRequest, physical_id: str, failure: str | None) -> None:
+def answer(request: ResourceRequest, physical_id: str, failure: str | None, attributes: dict[str, str]) -> None:
     body = {
         "Status": "SUCCESS" if failure is None else "FAILED",
         "Reason": " ".join((failure or "").split()).encode("ascii", "replace").decode()[:_LONGEST_REASON],
@@ -38,6 +39,7 @@ def answer(request: ResourceRequest, physical_id: str, failure: str | None) -> N
         "StackId": request.stack_id,
         "RequestId": request.request_id,
         "LogicalResourceId": request.logical_resource_id,
+        "Data": attributes,
     }
     # The URL is signed for an empty content type.
     put = Request(request.response_url, json.dumps(body).encode(), {"Content-Type": ""}, method="PUT")

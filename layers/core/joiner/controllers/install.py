@@ -2,17 +2,28 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Json as JsonText
+from pydantic.alias_generators import to_pascal
 
 from joiner.api.base import Json
-from joiner.api.installation import NAMESPACE
-from joiner.api.manifests import Rights, Shim, controller_manifests, manifests, shim_manifests
+from joiner.api.installation import LAST_APPLIED, MANAGED_BY, NAMESPACE
+from joiner.api.manifests import SHIM_IMAGE, Rights, Shim, controller_manifests, manifests, shim_manifests
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
+from joiner.aws.cluster_network import cluster_network
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
 from joiner.controllers.context import Context
-from joiner.kube.client import Kube
-from joiner.kube.errors import KubeError, NotFound
+from joiner.kube.client import FIELD_MANAGER, Kube
+from joiner.kube.errors import Conflict, KubeError, NotFound, Unreachable
 
+T = TypeVar("T")
+
+_STACK = "joiner-stack"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 # Other autoscalers define this kind too, in versions that ours would take away from them.
 _SHARED_CRD = "capacitybuffers.autoscaling.x-k8s.io"
@@ -27,7 +38,6 @@ _REMOVABLE = {
     "ServiceAccount": f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts",
 }
 _ADVICE = {
-    0: "The function must be able to reach the cluster's endpoint.",
     401: "The cluster's authentication mode must be API or API_AND_CONFIG_MAP.",
     403: "The function's access entry needs AmazonEKSClusterAdminPolicy.",
 }
@@ -37,40 +47,92 @@ class InstallFailed(Exception):
     """The message is for the operator, who reads it in CloudFormation's events."""
 
 
+class _NoRoute(InstallFailed):
+    pass
+
+
 class _NotYet(Exception):
     pass
 
 
-def install(ctx: Context, shim_source: str, rights: Rights, *, with_shim: bool) -> None:
-    shim = _shim(ctx, shim_source)
-    wanted = manifests(rights, shim if with_shim else None)
-    for manifest in wanted:
-        _persist(ctx, "apply", manifest, _apply)
-    for manifest in wanted:
-        if manifest["kind"] == "CustomResourceDefinition":
-            _persist(ctx, "establish", manifest, _check_established)
-    if not with_shim:
+class Wanted(BaseModel):
+    """The custom resource's properties. A rollback sends an earlier release's, so a new one needs a default."""
+
+    model_config = ConfigDict(frozen=True, alias_generator=to_pascal)
+
+    mode: Literal["active", "observe"] = "active"
+    surge: bool = False
+    shim: bool
+    shim_image: str = SHIM_IMAGE
+    shim_role_arn: str | None = None
+    vpc_id: str | None = None
+    bootstrap: JsonText[list[Json]] = Field(default_factory=list)
+
+
+def install(ctx: Context, shim_source: str, wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
+    """Returns the CRDs that another tool owns. `bootstrapped` is what the previous deployment was to create."""
+    try:
+        return _install(ctx, shim_source, wanted, bootstrapped)
+    except _NoRoute as error:
+        raise InstallFailed(f"{error} {_routing_advice(ctx, wanted.vpc_id)}") from error
+
+
+def _install(ctx: Context, shim_source: str, wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
+    queues = ctx.settings.provisioning_queue_url, ctx.settings.lifecycle_queue_url
+    shim = Shim(shim_source, ctx.settings.region, *queues, wanted.shim_image, wanted.shim_role_arn)
+    objects = manifests(Rights(wanted.mode == "observe", wanted.surge), shim if wanted.shim else None, _STACK)
+    definitions = [each for each in objects if each["kind"] == "CustomResourceDefinition"]
+    foreign = [each for each in definitions if _persist(ctx, "use", each, _is_foreign)]
+    for manifest in objects:
+        if manifest not in foreign:
+            _persist(ctx, "apply", manifest, _apply)
+    for manifest in definitions:
+        _persist(ctx, "establish", manifest, _check_established)
+    if not wanted.shim:
         _remove(ctx, shim_manifests(shim))
-    ctx.log.info("installed", objects=len(wanted), shim=with_shim)
+    # An object that its owner has since deleted must not come back with an upgrade.
+    done = {(each["kind"], each["metadata"]["name"]) for each in bootstrapped}
+    for manifest in wanted.bootstrap:
+        if (manifest["kind"], manifest["metadata"]["name"]) not in done:
+            _persist(ctx, "create", manifest, _create)
+    left = [each["metadata"]["name"] for each in foreign]
+    ctx.log.info("installed", objects=len(objects) - len(left), shim=wanted.shim, foreign_crds=left)
+    return left
 
 
-def uninstall(ctx: Context, shim_source: str) -> None:
+def uninstall(ctx: Context) -> None:
     """Best effort: what is left behind is harmless without the stack's roles, and must not block their deletion."""
     try:
-        _remove(ctx, controller_manifests(Rights()) + shim_manifests(_shim(ctx, shim_source)))
+        _remove(ctx, controller_manifests(Rights()) + shim_manifests(Shim("", "", "", "")))
     except InstallFailed as error:
         ctx.log.warning("left the shim and RBAC behind, if the cluster still exists", cause=str(error))
     else:
         ctx.log.info("removed the shim and RBAC; kept the CRDs, pools, claims and instances")
 
 
-def _shim(ctx: Context, source: str) -> Shim:
-    return Shim(source, ctx.settings.region, ctx.settings.provisioning_queue_url, ctx.settings.lifecycle_queue_url)
-
-
 def _remove(ctx: Context, applied: list[Json]) -> None:
     for manifest in reversed(applied):
         _persist(ctx, "delete", manifest, _delete)
+
+
+def _is_foreign(manifest: Json, kube: Kube) -> bool:
+    try:
+        found = json.loads(kube.request("GET", f"{_CRDS}/{manifest['metadata']['name']}"))
+    except NotFound:
+        return False
+    meta = found["metadata"]
+    schema_owners = {
+        each["manager"]
+        for each in meta.get("managedFields", ())
+        if "f:versions" in each.get("fieldsV1", {}).get("f:spec", {})
+    }
+    # A tool that applied the very same schema owns no field of it, but leaves its mark.
+    marked = MANAGED_BY in meta.get("labels", {}) or LAST_APPLIED in meta.get("annotations", {})
+    if schema_owners == {FIELD_MANAGER} and not marked:
+        return False
+    if not any(each["name"] == "v1" and each["served"] for each in found["spec"]["versions"]):
+        raise InstallFailed(f"Another tool owns the CRD {meta['name']}, and it does not serve v1. Upgrade it first.")
+    return True
 
 
 def _apply(manifest: Json, kube: Kube) -> None:
@@ -82,9 +144,21 @@ def _apply(manifest: Json, kube: Kube) -> None:
     kube.apply(manifest)
 
 
+def _create(manifest: Json, kube: Kube) -> None:
+    plural = NodePool.PLURAL if manifest["kind"] == NodePool.KIND else EC2NodeClass.PLURAL
+    with suppress(Conflict):
+        # Strict, or a foreign CRD would drop the fields that it lacks.
+        kube.request(
+            "POST", f"/apis/{manifest['apiVersion']}/{plural}", query={"fieldValidation": "Strict"}, body=manifest
+        )
+
+
 def _delete(manifest: Json, kube: Kube) -> None:
+    path = f"{_REMOVABLE[manifest['kind']]}/{manifest['metadata']['name']}"
     with suppress(NotFound):
-        kube.request("DELETE", f"{_REMOVABLE[manifest['kind']]}/{manifest['metadata']['name']}")
+        # Switching `install` off deletes the custom resource, by when GitOps may have taken the object over.
+        if json.loads(kube.request("GET", path))["metadata"].get("labels", {}).get(MANAGED_BY) == _STACK:
+            kube.request("DELETE", path)
 
 
 def _check_established(manifest: Json, kube: Kube) -> None:
@@ -94,21 +168,22 @@ def _check_established(manifest: Json, kube: Kube) -> None:
         raise _NotYet("; ".join(each.get("message", "") for each in conditions) or "the API server has not served it")
 
 
-def _persist(ctx: Context, verb: str, manifest: Json, action: Callable[[Json, Kube], None]) -> None:
+def _persist(ctx: Context, verb: str, manifest: Json, action: Callable[[Json, Kube], T]) -> T:
     """Repeat until the deadline: new roles and access entries are refused for a while before they take effect."""
     step = f"{verb} {manifest['kind']} {manifest['metadata']['name']}"
-    pause, cause = 0.25, "time ran out"
+    pause, cause, failure = 0.25, "time ran out", InstallFailed
     while ctx.seconds_left() > 0:
         try:
             return action(manifest, ctx.kube)
         except (AwsError, KubeError, _NotYet) as error:
             cause = f"{error}. {_ADVICE.get(error.status, '')}".strip() if isinstance(error, KubeError) else str(error)
+            failure = _NoRoute if isinstance(error, Unreachable) else InstallFailed
             if not _may_pass(error):
                 break
         ctx.log.info("waiting", step=step, cause=cause)
         time.sleep(max(0, min(pause, ctx.seconds_left())))
         pause = min(pause * 2, 5)
-    raise InstallFailed(f"Cannot {step} in cluster {ctx.settings.cluster_name}: {cause}")
+    raise failure(f"Cannot {step} in cluster {ctx.settings.cluster_name}: {cause}")
 
 
 def _may_pass(error: Exception) -> bool:
@@ -117,3 +192,15 @@ def _may_pass(error: Exception) -> bool:
     if isinstance(error, KubeError):
         return error.status in (0, 401, 403, 409, 429) or error.status >= 500
     return True
+
+
+def _routing_advice(ctx: Context, vpc_id: str | None) -> str:
+    try:
+        network = cluster_network(ctx.aws, ctx.settings.cluster_name)
+    except AwsError:
+        return "The function must be able to reach the cluster's endpoint."
+    if vpc_id is None:
+        return f"Unless the cluster's endpoint is public and open to every address, set vpc to {network.vpc_id}."
+    if vpc_id != network.vpc_id:
+        return f"The functions are in {vpc_id}, which needs a route to the cluster's VPC, {network.vpc_id}."
+    return f"The cluster's security group, {network.security_group_id}, must admit vpc.security_group_ids on port 443."

@@ -1,0 +1,13 @@
+"""The metrics that the stack's alarms and dashboard read. Each costs money for every hour in which it is emitted."""
+
+NAMESPACE = "Joiner"
+SERVICE = "joiner"
+
+SWEEPS = "Sweeps"
+NODES = "Nodes"
+OLDEST_PENDING_POD = "OldestPendingPodSeconds"
+SHIM_HEARTBEATS = "ShimHeartbeats"
+LAUNCHED = "InstancesLaunched"
+LAUNCHES_FAILED = "LaunchesFailed"
+TERMINATED = "InstancesTerminated"
+INTERRUPTIONS = "Interruptions"
