@@ -138,7 +138,8 @@ class Shim:
 @pytest.fixture(scope="module")
 def cluster(control_plane):
     cluster = Cluster(control_plane)
-    for manifest in manifests.manifests(manifests.Shim(joiner_shim.source(), "us-east-1", "unused", "unused")):
+    shim = manifests.Shim(joiner_shim.source(), "us-east-1", "unused", "unused")
+    for manifest in manifests.manifests(manifests.Rights(), shim, "tests"):
         cluster.kube.apply(manifest)
     control_plane.kubectl("wait", "--for=condition=Established", "crds", "--all")
     return cluster
