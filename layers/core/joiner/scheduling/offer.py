@@ -29,7 +29,7 @@ def core_of(source: Source, suitable: int, affordable: int) -> int:
     table, mask = source.table, suitable & affordable
     if not source.floors:
         # Reserved capacity is used whatever its type.
-        mask = mask & (table.ordinary | table.values(labels.CAPACITY_TYPE).get(labels.RESERVED, 0)) or mask
+        mask = mask & (table.ordinary | table.reserved) or mask
         return mask & -mask
     while mask:
         best = lowest(mask)

@@ -81,6 +81,7 @@ class Table:
         self._values: dict[str, dict[str | None, int]] = {}
         self._matching: dict[Requirement, int] = {}
         self._thresholds: dict[tuple[str, bool], _Thresholds] = {}
+        self.reserved = self.values(labels.CAPACITY_TYPE).get(labels.RESERVED, 0)
 
     def values(self, key: str) -> dict[str | None, int]:
         """The options that give a well-known label each of its values."""

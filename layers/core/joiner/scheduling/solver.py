@@ -10,7 +10,7 @@ from itertools import groupby
 
 from joiner.api.labels import HOSTNAME
 from joiner.scheduling.asks import Ask
-from joiner.scheduling.buying import buy
+from joiner.scheduling.buying import Patience, buy
 from joiner.scheduling.groups import Group
 from joiner.scheduling.layout import Layout
 from joiner.scheduling.plan import Plan, Unschedulable
@@ -22,13 +22,16 @@ from joiner.scheduling.seating import Seating
 from joiner.scheduling.setting import Setting
 
 
-def solve(problem: Problem, *, deadline: float | None = None) -> Plan:
-    """`deadline`, in terms of `time.monotonic()`, ends the search for a cheaper plan. The plan is valid anyway."""
-    setting = Setting(problem)
-    attempt = _Attempt(setting, deadline, scarce=False)
+def solve(problem: Problem, *, deadline: float | None = None, effort: float = 1) -> Plan:
+    """`deadline`, in terms of `time.monotonic()`, ends the search for a cheaper plan. The plan is valid anyway.
+
+    `effort` scales that search. With none, new nodes are packed in one pass.
+    """
+    setting, patience = Setting(problem), Patience(effort, deadline)
+    attempt = _Attempt(setting, patience, scarce=False)
     if not attempt.place(setting.groups):
         # Limits have left pods over. So who goes first matters, and a pod may count on another only once it has a node.
-        attempt = _Attempt(setting, deadline, scarce=True)
+        attempt = _Attempt(setting, patience, scarce=True)
         for _, groups in groupby(setting.groups, key=lambda group: group.sample.spec.priority):
             attempt.place(list(groups))
         attempt.place(setting.groups)
@@ -36,8 +39,8 @@ def solve(problem: Problem, *, deadline: float | None = None) -> Plan:
 
 
 class _Attempt:
-    def __init__(self, setting: Setting, deadline: float | None, *, scarce: bool) -> None:
-        self._setting, self._deadline, self._scarce = setting, deadline, scarce
+    def __init__(self, setting: Setting, patience: Patience, *, scarce: bool) -> None:
+        self._setting, self._patience, self._scarce = setting, patience, scarce
         self._layout = Layout(setting)
         self._waiting = {group: deque(group.pods) for group in setting.groups}
         self._last_ask: dict[Group, Ask] = {}
@@ -59,7 +62,7 @@ class _Attempt:
                 latest = {each.ask.group: each for each in seatings}
                 self._seat(list(latest.values()))
             lots = [lot for each in seatings for lot in each.lots.values()]
-            buy(self._layout, lots, self._deadline)
+            buy(self._layout, lots, self._patience)
             if not (left := [lot for lot in lots if lot.pods]):
                 return True
             if not self._scarce and (self._ranked or any(lot.ask.keys for lot in left)):

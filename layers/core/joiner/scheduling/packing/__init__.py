@@ -1,0 +1,1 @@
+"""Bin packing by price. It knows sizes, counts and costs, and nothing of Kubernetes."""
