@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from joiner_cli import convert, crds, demo, plan, sandbox, validate
+from joiner_cli import convert, crds, demo, gitops, plan, sandbox, validate
 from joiner_cli.console import Failure, say
 
 
@@ -24,6 +24,7 @@ app.command()(plan.plan)
 app.command()(validate.validate)
 app.command()(convert.convert)
 app.command()(crds.crds)
+app.command()(gitops.manifests)
 app.add_typer(sandbox.app, name="sandbox")
 
 

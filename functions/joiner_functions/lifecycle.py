@@ -1,21 +1,35 @@
 """Takes the next step of the claims that a message names."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from aws_lambda_powertools.utilities.batch.types import PartialItemFailureResponse
 from aws_lambda_powertools.utilities.data_classes.sqs_event import SQSRecord
 from aws_lambda_powertools.utilities.typing import LambdaContext
+from pydantic import Field, TypeAdapter
 
+from joiner.api import metrics
 from joiner.api.messages import LifecycleHint
+from joiner.api.shim_heartbeat import ShimHeartbeat
+from joiner.controllers.context import Context
 from joiner.controllers.lifecycle import steps
 from joiner_functions.batches import serve
 from joiner_functions.wiring import entry_point
 
+_Message = LifecycleHint | ShimHeartbeat
+_MESSAGES: TypeAdapter[_Message] = TypeAdapter(Annotated[_Message, Field(discriminator="kind")])
 
-def _parse(record: SQSRecord) -> LifecycleHint:
-    return LifecycleHint.model_validate_json(record.body)
+
+def _parse(record: SQSRecord) -> _Message:
+    return _MESSAGES.validate_json(record.body)
+
+
+def _act(ctx: Context, message: _Message) -> None:
+    if isinstance(message, ShimHeartbeat):
+        ctx.metric(metrics.SHIM_HEARTBEATS, 1)
+    else:
+        steps.handle(ctx, message)
 
 
 @entry_point
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    return serve(event, context, _parse, steps.handle)
+    return serve(event, context, _parse, _act)

@@ -11,13 +11,14 @@ from aws_lambda_powertools import Logger, Metrics
 from aws_lambda_powertools.metrics import MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
+from joiner.api.metrics import NAMESPACE, SERVICE
 from joiner.aws.client import Aws
 from joiner.controllers.cache import Cache
 from joiner.controllers.context import Context
 from joiner.settings import Settings
 
 logger = Logger(service="joiner")
-metrics = Metrics(namespace="Joiner", service="joiner")
+metrics = Metrics(namespace=NAMESPACE, service=SERVICE)
 _metrics_lock = threading.Lock()
 # Most invocations have nothing to count.
 warnings.filterwarnings("ignore", "No application metrics to publish")

@@ -28,6 +28,7 @@ Json = dict[str, Any]
 Name = tuple[str, str]  # the message's field, and a name to put in it
 
 WATCH_SECONDS = 60
+HEARTBEAT_SECONDS = float(os.environ.get("JOINER_HEARTBEAT_SECONDS", "300"))
 NAMES_PER_PROVISION_HINT = 100
 # Lifecycle takes a step for each name, and ten messages must fit in its 30 s.
 NAMES_PER_LIFECYCLE_HINT = 10
@@ -107,6 +108,7 @@ class Watcher:
         self._notify = notify
         self._seen: dict[str, tuple[str, object]] = {}
         self._starting = True
+        self.watching = False
 
     def run(self) -> None:
         failures = 0
@@ -118,6 +120,7 @@ class Watcher:
                     version = self._watch(version)
                     failures = 0
             except Exception as error:
+                self.watching = False
                 # Listing again mends every failure, an expired version (410) included.
                 log.warning("lost the watch of %s: %r", self._subject.field, error)
                 failures += 1
@@ -144,6 +147,7 @@ class Watcher:
         query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
         started = time.monotonic()
         with self._get(query | {"timeoutSeconds": str(WATCH_SECONDS)}) as response:
+            self.watching = True
             for line in response:
                 event = json.loads(line)
                 obj = event["object"]
@@ -220,6 +224,8 @@ def provisioning_window() -> Window:
 def hint(kind: str, names: list[Name]) -> tuple[Json, list[Name]]:
     """One message, and the names that are left for the next."""
     message: Json = {"version": 1, "kind": kind}
+    if kind == "heartbeat":
+        return message, []
     if kind == "provision":
         # A pass reads everything afresh, so one message serves any number of names.
         message["firstSent"] = time.time()
@@ -274,6 +280,15 @@ class Outbox:
         return names
 
 
+def beat(watchers: list[Watcher], outbox: Outbox) -> None:
+    """Silence raises an alarm, so a shim that runs but cannot watch stays silent."""
+    while True:
+        time.sleep(HEARTBEAT_SECONDS)
+        while not all(watcher.watching for watcher in watchers):
+            time.sleep(1)
+        outbox.add(("", ""))
+
+
 def back_off(failures: int) -> None:
     time.sleep(min(0.1 * 2 ** min(failures, 10), 10) * random.uniform(0.5, 1))
 
@@ -285,6 +300,7 @@ def main() -> None:
     outboxes = {
         "provision": Outbox("provision", os.environ["JOINER_PROVISIONING_QUEUE_URL"], provisioning_window()),
         "lifecycle": Outbox("lifecycle", os.environ["JOINER_LIFECYCLE_QUEUE_URL"], Window(0.1, 0.25, 1)),
+        "heartbeat": Outbox("heartbeat", os.environ["JOINER_LIFECYCLE_QUEUE_URL"], Window(0, 0, 0)),
     }
     watchers = [Watcher(subject, outboxes[subject.hint].add) for subject in SUBJECTS]
     # A container's first process ignores signals that it does not handle. Whatever is unsent, its successor lists.
@@ -292,7 +308,7 @@ def main() -> None:
         signal.signal(stop, lambda *_: os._exit(0))
     for run in [outbox.run for outbox in outboxes.values()] + [watcher.run for watcher in watchers]:
         threading.Thread(target=run, daemon=True).start()
-    threading.Event().wait()
+    beat(watchers, outboxes["heartbeat"])
 
 
 if __name__ == "__main__":

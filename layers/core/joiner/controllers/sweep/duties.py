@@ -14,6 +14,7 @@ from joiner.controllers.sweep.garbage import collect_garbage
 from joiner.controllers.sweep.pod_events import note_pod_events
 from joiner.controllers.sweep.propose import propose_disruptions
 from joiner.controllers.sweep.repair import repair_nodes
+from joiner.controllers.sweep.vitals import report_vitals
 
 
 class SweepIncomplete(Exception):
@@ -36,6 +37,7 @@ def _note_drift(ctx: Context, snapshot: Snapshot) -> Snapshot:
 
 # Each with its budget, in seconds. One that returns a snapshot hands it on to the rest.
 _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...] = (
+    (report_vitals, 1),
     (_wake_deleted_nodes, 10),
     (adoption.reopen_nodes, 10),
     (_count_usage, 10),
