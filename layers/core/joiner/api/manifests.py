@@ -23,6 +23,8 @@ _CONTROLLER_RULES = (
     ("policy", "poddisruptionbudgets", _READ),
     ("storage.k8s.io", "csinodes storageclasses volumeattachments", _READ),
     ("karpenter.sh", "nodeclaims", f"{_READ} create patch delete"),
+    ("karpenter.sh", "nodeoverlays", _READ),
+    ("autoscaling.x-k8s.io", "capacitybuffers", _READ),
     ("karpenter.sh", "nodepools", f"{_READ} patch"),
     ("karpenter.sh", "nodeclaims/status nodepools/status", "patch"),
     # Some clusters demand this of whoever sets an owner reference that blocks deletion.

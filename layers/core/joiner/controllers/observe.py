@@ -14,7 +14,7 @@ from joiner.cluster.snapshot import Member, Snapshot
 from joiner.controllers import drift, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
-from joiner.controllers.supply import read_supply
+from joiner.controllers.supply import read_supply, with_unheeded
 from joiner.disruption.expiry import overdue
 from joiner.disruption.pod_events import pods_digest
 from joiner.disruption.review import review
@@ -47,7 +47,7 @@ def _read_only(ctx: Context) -> Context:
 
 
 def _snapshot(ctx: Context) -> Snapshot:
-    return reads.snapshot(ctx, read_supply(ctx, _resolve), reads.claims(ctx))
+    return reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx, _resolve)), reads.claims(ctx))
 
 
 def _resolve(ctx: Context, theirs: EC2NodeClass) -> EC2NodeClass:

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from joiner.api.base import Condition, Conditioned, Json, KubeObject, condition, merge_conditions
+from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.quantity import format_resources
 from joiner.cluster.demand import usage
 from joiner.cluster.snapshot import Supply, is_leaving
+from joiner.cluster.unheeded import unheeded
 from joiner.controllers import nodeclass, pool_health
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
@@ -21,6 +24,7 @@ from joiner.controllers.reads import is_ours
 from joiner.kube.client import OnUnreadable, causes
 from joiner.kube.errors import Conflict, NotFound
 
+T = TypeVar("T", bound=KubeObject)
 Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]
 
 
@@ -41,6 +45,20 @@ def with_instance_types(ctx: Context, supply: Supply) -> Supply:
     return replace(supply, types=types, certificate_authority=ctx.cluster.certificate_authority)
 
 
+def with_unheeded(ctx: Context, supply: Supply) -> Supply:
+    """For whoever would disrupt a node. Launches do without these two reads."""
+    return replace(supply, unheeded=unheeded(supply, _if_defined(ctx, NodeOverlay), _if_defined(ctx, CapacityBuffer)))
+
+
+def publish_support(ctx: Context, supply: Supply) -> None:
+    for name, pool in supply.pools.items():
+        problems = [f"{path} is not a field that Joiner knows" for path in pool.unknown_fields]
+        if frozen := supply.frozen(name):
+            problems.append(f"{frozen}; no node of this pool is disrupted voluntarily")
+        supported = condition("FullySupported", not problems, "Unsupported" if problems else "", "; ".join(problems))
+        _write_conditions(ctx, pool, pool.status, [supported])
+
+
 def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> None:
     for pool in supply.pools.values():
         used = usage([claim for claim in claims if claim.pool_name == pool.name and not is_leaving(claim)], supply)
@@ -49,6 +67,14 @@ def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> 
             with suppress(NotFound):
                 status = {"nodes": used["nodes"], "resources": dropped | format_resources(used)}
                 ctx.kube.patch_status(pool, status, locked=False)
+
+
+def _if_defined(ctx: Context, kind: type[T]) -> list[T]:
+    try:
+        return ctx.kube.list(kind)
+    except NotFound:
+        # Without the CRD there can be none.
+        return []
 
 
 def _resolved(ctx: Context, node_class: EC2NodeClass, resolve: Resolver) -> EC2NodeClass:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
 
+from joiner.api.cron import next_start
 from joiner.api.duration import parse_duration
 from joiner.api.messages import Reason
 from joiner.api.nodepool import Budget, NodePool
@@ -41,9 +42,8 @@ class Budgets:
         return left if ration is None or reason == "Empty" else min(left, ration.nodes)
 
     def admit(self, members: Iterable[Member], reason: Reason) -> bool:
-        return all(
-            count <= self.left(name, reason) for name, count in Counter(m.claim.pool_name for m in members).items()
-        )
+        wanted = Counter(member.claim.pool_name for member in members)
+        return all(count <= self.left(name, reason) for name, count in wanted.items())
 
     def first_of(self, members: Iterable[Member], reason: Reason) -> list[Member]:
         """As many of each pool's as its budget admits, in order."""
@@ -77,8 +77,5 @@ def _size(budget: Budget, nodes: int, now: datetime, zone: tzinfo) -> int:
 def _active(budget: Budget, now: datetime, zone: tzinfo) -> bool:
     if not budget.schedule or not budget.duration or (duration := parse_duration(budget.duration)) is None:
         return True
-    from croniter import croniter  # Slow to import, and few pools have schedules.
-
     # The duration is elapsed time, so it is taken off before the clocks of the zone come into it.
-    opens: datetime = croniter(budget.schedule, (now - duration).astimezone(zone)).get_next(datetime)
-    return opens <= now
+    return next_start(budget.schedule, (now - duration).astimezone(zone)) <= now

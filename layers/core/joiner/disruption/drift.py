@@ -52,10 +52,8 @@ class Standard:
         now, known = self._origin, Origin.on(claim)
         if known is None:
             parents = ((POOL_DRIFT, POOL_HASH, self._pool), (CLASS_DRIFT, CLASS_HASH, self._class))
-            inherited = next(
-                (reason for reason, key, parent in parents if _was_drifted(claim, reason, key, parent)), None
-            )
-            return now.model_copy(update={"inherited": inherited})
+            drifted = (reason for reason, key, parent in parents if _was_drifted(claim, reason, key, parent))
+            return now.model_copy(update={"inherited": next(drifted, None)})
         filled = {"node_pool": now.node_pool | known.node_pool, "node_class": now.node_class | known.node_class}
         return known.model_copy(update=filled)
 

@@ -92,7 +92,8 @@ def after(snapshot: Snapshot, moves: Sequence[Approved], tuning: Tuning) -> Snap
     """The cluster as it would be just after these moves were committed."""
     if not moves:
         return snapshot
-    marks, born = {}, {"creationTimestamp": timestamp(snapshot.now)}
+    marks: dict[str, Disruption] = {}
+    born = {"creationTimestamp": timestamp(snapshot.now)}
     created: list[NodeClaim] = []
     for move in moves:
         writes = writes_for(snapshot, move, tuning)

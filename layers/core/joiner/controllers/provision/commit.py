@@ -13,7 +13,7 @@ from joiner.controllers.drift import judge
 from joiner.controllers.hints import wake_lifecycle
 from joiner.controllers.parallel import in_parallel
 from joiner.controllers.provision.claims import Written, create
-from joiner.controllers.supply import read_supply
+from joiner.controllers.supply import read_supply, with_unheeded
 from joiner.disruption.moves import Approved, writes_for
 from joiner.disruption.review import review
 from joiner.kube.errors import Conflict, NotFound
@@ -24,7 +24,7 @@ _SECONDS_FOR_A_MOVE = 2
 
 
 def commit(ctx: Context, proposal: DisruptionProposal) -> Written:
-    snapshot = reads.snapshot(ctx, read_supply(ctx), reads.claims(ctx))
+    snapshot = reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx)), reads.claims(ctx))
     if drifted := {name for move in proposal.moves if move.reason == "Drifted" for name in move.claims}:
         ids = (claim.instance_id for claim in snapshot.claims if claim.name in drifted and claim.instance_id)
         snapshot = judge(ctx, snapshot, instances.by_ids(ctx.aws, ids), only=drifted)

@@ -7,7 +7,7 @@ from joiner.controllers import adoption, drift, gate, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.lifecycle.steps import is_unfinished
-from joiner.controllers.supply import publish_usage, read_supply
+from joiner.controllers.supply import publish_support, publish_usage, read_supply, with_unheeded
 from joiner.controllers.sweep.expire import expire
 from joiner.controllers.sweep.fleet import owned_instances
 from joiner.controllers.sweep.garbage import collect_garbage
@@ -25,7 +25,8 @@ def _wake_deleted_nodes(ctx: Context, snapshot: Snapshot) -> None:
     wake_lifecycle(ctx, [each.name for each in snapshot.members.values() if each.deleting and not each.claim.deleting])
 
 
-def _count_usage(ctx: Context, snapshot: Snapshot) -> None:
+def _describe_pools(ctx: Context, snapshot: Snapshot) -> None:
+    publish_support(ctx, snapshot.supply)
     publish_usage(ctx, snapshot.supply, snapshot.claims)
 
 
@@ -40,7 +41,7 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...
     (report_vitals, 1),
     (_wake_deleted_nodes, 10),
     (adoption.reopen_nodes, 10),
-    (_count_usage, 10),
+    (_describe_pools, 10),
     (collect_garbage, 30),
     (repair_nodes, 15),
     (expire, 15),
@@ -56,7 +57,7 @@ def sweep(ctx: Context) -> None:
     wake_lifecycle(ctx, [claim.name for claim in claims if is_unfinished(claim)])
     claims = adoption.label_claims(ctx.within(30), claims)
 
-    snapshot = reads.snapshot(ctx, read_supply(ctx, nodeclass.resolve), claims)
+    snapshot = reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx, nodeclass.resolve)), claims)
     failed = []
     for duty, seconds in _DUTIES:
         try:
