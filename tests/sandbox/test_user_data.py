@@ -2,9 +2,13 @@ import json
 
 import pytest
 
+from joiner.api.taints import Taint
+from joiner.launch.userdata import render
 from joiner_sandbox.nodes.bootstrap import BootFailure
 from joiner_sandbox.nodes.capacity import resources
 from joiner_sandbox.nodes.families import read_user_data
+from tests.support import launch
+from tests.support.launch import resolved_class
 
 CLUSTER = {
     "name": "demo",
@@ -60,3 +64,43 @@ def test_reservations_in_user_data_reduce_what_is_allocatable():
     config = {"kubeReserved": {"cpu": "300m"}, "systemReserved": {"cpu": "200m"}, "podsPerCore": 4}
     _, allocatable = resources(M5_LARGE, {}, read_user_data(user_data({"config": config})))
     assert (allocatable["cpu"], allocatable["pods"]) == ("1500m", "8")
+
+
+@pytest.mark.parametrize("alias", ["al2023", "al2", "bottlerocket", "windows2022"])
+def test_each_familys_kubelet_reads_what_joiner_wrote(alias):
+    kubelet = {
+        "kubeReserved": {"cpu": "300m"},
+        "systemReserved": {"memory": "1Gi"},
+        "evictionHard": {"nodefs.available": "5%"},
+    }
+    node_class = resolved_class(
+        amiSelectorTerms=[{"alias": f"{alias}@latest"}], kubelet=kubelet, instanceStorePolicy="RAID0"
+    )
+    taint = Taint(key="example.com/gpu", value="yes", effect="NoSchedule")
+
+    boot = read_user_data(render(node_class, 17, launch.CLUSTER, labels={"team": "blue"}, taints=[taint]))
+
+    assert (boot.cluster_name, boot.endpoint) == (launch.CLUSTER.name, launch.CLUSTER.endpoint)
+    assert (boot.max_pods, boot.labels["team"], boot.taints[0]) == (17, "blue", taint.wire())
+    assert [boot.kube_reserved, boot.system_reserved, boot.eviction_hard] == list(kubelet.values())
+    assert (boot.os, boot.uses_instance_store) == (("windows", False) if "windows" in alias else ("linux", True))
+
+
+def test_a_script_that_names_only_the_cluster_leaves_the_rest_to_eks():
+    boot = read_user_data("#!/bin/bash\n/etc/eks/bootstrap.sh demo --kubelet-extra-args='--node-labels foo=bar'\n")
+    assert (boot.cluster_name, boot.endpoint, boot.labels) == ("demo", None, {"foo": "bar"})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('[settings.kubernetes]\ncluster-name = "demo"\n', "api-server"),
+        ("<powershell>\nWrite-Host hi\n</powershell>", "Start-EKSBootstrap"),
+        ("#!/bin/bash\n/etc/eks/bootstrap.sh demo --kubelet-extra-args --eviction-hard=pid.available=1\n", "key<value"),
+        ("/etc/eks/bootstrap.sh demo\n", "cannot read"),
+    ],
+    ids=["no endpoint", "no bootstrap call", "malformed threshold", "no interpreter"],
+)
+def test_the_other_families_also_fail_to_boot(text, cause):
+    with pytest.raises(BootFailure, match=cause):
+        read_user_data(text)
