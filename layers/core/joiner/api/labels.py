@@ -117,6 +117,9 @@ ALIASES = {
 LAUNCH_ID = "joiner/launch-id"
 # A label on launched claims, since Kubernetes cannot select by provider id.
 INSTANCE_ID = "joiner/instance-id"
+# Labels on claims: an id that those of one plan share, and when the node became Ready, in seconds since 1970.
+COHORT = "joiner/cohort"
+ARRIVED = "joiner/arrived"
 # Marks the shim's pod, which is neither demand nor occupancy.
 SHIM = "joiner/shim"
 

@@ -30,6 +30,10 @@ def new_claims(nodes: Sequence[PlannedNode], supply: Supply) -> list[Json]:
         given = launches[_request_key(node)]
         given.append(given[-1] if len(given) % _LARGEST_BATCH else uuid.uuid4().hex)
         manifests.append(_claim(node, given[-1], stamps[node.pool.name]))
+    if len(manifests) > 1:
+        cohort = uuid.uuid4().hex
+        for manifest in manifests:
+            manifest["metadata"]["labels"][labels.COHORT] = cohort
     return manifests
 
 

@@ -16,6 +16,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_provision
 from joiner.controllers.lifecycle.joining import Joining
+from joiner.controllers.lifecycle.opening import is_closed, open_in_turn
 from joiner.controllers.lifecycle.outcome import Outcome
 
 
@@ -23,6 +24,8 @@ def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
     node = reads.node_of(ctx, claim)
     if node is None:
         return _held_up(ctx, claim, node, "NodeNotFound", "the node has left the cluster")
+    if labels.COHORT in claim.labels and is_closed(node):
+        return open_in_turn(ctx, claim, node)
     if obstacle := _obstacle(claim, node):
         return _held_up(ctx, claim, node, *obstacle)
     ctx.kube.patch(node, {"metadata": {"labels": {labels.INITIALIZED: "true"}}})

@@ -1,4 +1,4 @@
-"""Joins a new node to its claim, and opens it to pods."""
+"""Joins a new node to its claim, and opens it to pods unless it is to wait for the rest of its plan."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.lifecycle.joining import Joining
+from joiner.controllers.lifecycle.opening import has_cohort
 from joiner.controllers.lifecycle.outcome import Outcome
 
 
@@ -29,7 +30,7 @@ def _adopt(ctx: Context, claim: NodeClaim, node: Node) -> None:
     # Once is enough, and a second time would put back startup taints that have since been lifted.
     if labels.REGISTERED in node.labels:
         return
-    taints = [taint for taint in node.spec.taints if not taint.same_as(UNREGISTERED)]
+    taints = [taint for taint in node.spec.taints if has_cohort(ctx, claim) or not taint.same_as(UNREGISTERED)]
     if node.labels.get(labels.DO_NOT_SYNC_TAINTS) != "true":
         wanted = (*claim.spec.taints, *claim.spec.startup_taints)
         taints += [each for each in wanted if not any(each.same_as(taint) for taint in taints)]

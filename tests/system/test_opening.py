@@ -1,0 +1,34 @@
+"""The nodes of one plan open to pods together."""
+
+from joiner.api.taints import UNREGISTERED
+from tests.support.cluster import await_running, await_unschedulable, claims, deployment, node_class, nodes, pods, pool
+
+
+def test_ready_nodes_wait_for_the_rest_of_their_plan_but_not_for_ever(sandbox):
+    def waiting():
+        conditions = (claim.status.condition("Initialized") for claim in claims(sandbox))
+        return [each.message for each in conditions if each and each.reason == "AwaitingOtherNodes"]
+
+    sandbox.tune(open_together_seconds=6)
+    seen = {}
+    sandbox.kubelets.joins = lambda instance: seen.setdefault(instance.id, len(seen)) > 0
+    sandbox.apply([node_class(), deployment(replicas=3, alone=True)])
+    await_unschedulable(sandbox, 3)
+    sandbox.apply(pool())
+
+    sandbox.wait_until(lambda: len(waiting()) == 2, what="two nodes to wait")
+    assert "waiting for 1 more of the nodes that were planned with it" in waiting()
+    assert all(any(taint.same_as(UNREGISTERED) for taint in node.spec.taints) for node in nodes(sandbox))
+    assert not any(pod.spec.node_name for pod in pods(sandbox))
+
+    sandbox.wait_until(lambda: sum(pod.ready for pod in pods(sandbox)) == 2, what="the two nodes to open")
+    assert len(claims(sandbox)) == 3
+
+
+def test_the_last_node_to_arrive_opens_them_all(sandbox):
+    sandbox.tune(open_together_seconds=600)
+    sandbox.apply([node_class(), deployment(replicas=3, alone=True)])
+    await_unschedulable(sandbox, 3)
+    sandbox.apply(pool())
+    await_running(sandbox, 3)
+    assert len(claims(sandbox)) == 3
