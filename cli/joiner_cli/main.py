@@ -7,6 +7,7 @@ from typer.core import TyperGroup
 
 from joiner_cli import convert, crds, demo, gitops, plan, sandbox, validate
 from joiner_cli.console import Failure, say
+from joiner_cli.operate import commands as operate
 
 
 class _Commands(TyperGroup):
@@ -25,6 +26,11 @@ app.command()(validate.validate)
 app.command()(convert.convert)
 app.command()(crds.crds)
 app.command()(gitops.manifests)
+app.command()(operate.status)
+app.command()(operate.explain)
+app.command()(operate.doctor)
+app.command()(operate.pause)
+app.command()(operate.resume)
 app.add_typer(sandbox.app, name="sandbox")
 
 

@@ -31,7 +31,7 @@ from joiner_sandbox.loopback import Server
 from joiner_sandbox.nodes.kubelets import Cluster, Kubelets
 from joiner_sandbox.processes import ProcessGroup, tail
 from joiner_sandbox.shim import spawn_shim
-from joiner_sandbox.stack import ACCESS_ENTRY, INSTALLATION, MAPPING, POD_IDENTITY, RULE, Stack, name_in
+from joiner_sandbox.stack import ACCESS_ENTRY, FUNCTION, INSTALLATION, MAPPING, POD_IDENTITY, RULE, Stack, name_in
 from joiner_sandbox.storage import Storage
 from joiner_sandbox.synthesis import CLUSTER_NAME, Synthesis, stack_settings
 
@@ -296,6 +296,8 @@ class Sandbox:
 
     def _enforce_policies(self) -> None:
         self.cloud.authorize_with(Authorizer(self.stack, self.cloud.inventory, self.denials))
+        described = (self.stack.all(kind).values() for kind in (FUNCTION, ACCESS_ENTRY))
+        self.cloud.inspection.describe_stack(*described, node_role=self.cloud.node_role)
 
     def _connect_cloud(self) -> None:
         self.storage.create()

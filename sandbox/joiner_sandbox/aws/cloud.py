@@ -20,6 +20,7 @@ from joiner_sandbox.aws.faults import Faults
 from joiner_sandbox.aws.gateway import Gateway
 from joiner_sandbox.aws.iam import Iam
 from joiner_sandbox.aws.identity import Identities
+from joiner_sandbox.aws.inspection import Inspection
 from joiner_sandbox.aws.inventory import Inventory
 from joiner_sandbox.aws.pricing import get_products
 from joiner_sandbox.aws.queues import Queues
@@ -56,12 +57,19 @@ class Cloud:
         self.network = self._ec2.network
         self.inventory = Inventory(self._ec2, self._moto)
         self.cluster = Cluster(cluster_name, kubernetes_version, self.network)
+        self.inspection = Inspection()
         mended: dict[str, Actions] = {
             "ec2": self._ec2.actions,
-            "eks": {"DescribeCluster": lambda params: self.cluster.describe(params)},
+            "eks": {
+                "DescribeCluster": lambda params: self.cluster.describe(params),
+                "DescribeAccessEntry": self.inspection.describe_access_entry,
+            },
             "events": {"PutEvents": self._put_events},
             "iam": self._iam.actions,
-            "lambda": {"Invoke": self._invoke_function},
+            "lambda": {
+                "Invoke": self._invoke_function,
+                "GetFunctionConfiguration": self.inspection.get_function_configuration,
+            },
             "pricing": {"GetProducts": get_products},
             "sqs": Sqs(self.queues, lambda: self.url).actions,
             "ssm": self._releases.actions,

@@ -16,6 +16,7 @@ class Cluster:
     endpoint: str = "https://127.0.0.1:9"
     ca_pem: bytes = b"no control plane is attached"
     service_cidr: str = "10.96.0.0/16"
+    authentication_mode: str = "API"
 
     def describe(self, params: Params) -> Params:
         if params["name"] != self.name:
@@ -29,7 +30,7 @@ class Cluster:
             "endpoint": self.endpoint,
             "certificateAuthority": {"data": base64.b64encode(self.ca_pem).decode()},
             "kubernetesNetworkConfig": {"ipFamily": family, f"service{family.capitalize()}Cidr": self.service_cidr},
-            "accessConfig": {"authenticationMode": "API"},
+            "accessConfig": {"authenticationMode": self.authentication_mode},
             "resourcesVpcConfig": {
                 "vpcId": self.network.vpc_id,
                 "subnetIds": list(self.network.subnet_ids.values()),

@@ -20,6 +20,8 @@ class Iam:
         self._moto.call(
             "iam", "CreateRole", {"RoleName": node_role, "AssumeRolePolicyDocument": json.dumps(_TRUST_EC2)}
         )
+        spot = {"RoleName": "AWSServiceRoleForEC2Spot", "Path": "/aws-service-role/spot.amazonaws.com/"}
+        self._moto.call("iam", "CreateRole", spot | {"AssumeRolePolicyDocument": json.dumps(_TRUST_EC2)})
 
     def profile_arn(self, reference: Params | None) -> str | None:
         """Resolves the `IamInstanceProfile` of a launch, or refuses it as EC2 does."""

@@ -55,3 +55,9 @@ class Heartbeat(Record):
     standing_down: bool = False
     # The duties that failed.
     failed: tuple[str, ...] = ()
+    # Dollars an hour for the offerings in use, by `price_key`. The catalogue that has them is in the table.
+    prices: dict[str, float] = Field(default_factory=dict)
+
+
+def price_key(instance_type: str | None, zone: str | None, capacity_type: str | None) -> str:
+    return f"{instance_type} {zone} {capacity_type}"

@@ -20,6 +20,10 @@ from joiner.controllers.sweep.vitals import report_vitals
 class SweepIncomplete(Exception):
     """Some duties failed; the rest were done."""
 
+    def __init__(self, failed: list[str], snapshot: Snapshot) -> None:
+        super().__init__(", ".join(failed))
+        self.failed, self.snapshot = failed, snapshot
+
 
 def _wake_deleted_nodes(ctx: Context, snapshot: Snapshot) -> None:
     wake_lifecycle(ctx, [each.name for each in snapshot.members.values() if each.deleting and not each.claim.deleting])
@@ -51,7 +55,7 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...
 )
 
 
-def sweep(ctx: Context) -> None:
+def sweep(ctx: Context) -> Snapshot:
     wake_provision(ctx)
     claims = reads.claims(ctx)
     wake_lifecycle(ctx, [claim.name for claim in claims if is_unfinished(claim)])
@@ -69,5 +73,6 @@ def sweep(ctx: Context) -> None:
             ctx.log.exception("A duty of the sweep failed", duty=duty.__name__)
             failed.append(duty.__name__)
     if failed:
-        raise SweepIncomplete(", ".join(failed))
+        raise SweepIncomplete(failed, snapshot)
     ctx.metric("Sweeps", 1)
+    return snapshot

@@ -1,13 +1,20 @@
 """One round of the sweep: through the gate, and then a heartbeat that says how it went."""
 
-from joiner.api.leases import Heartbeat
+from itertools import islice
+
+from joiner.api import labels
+from joiner.api.leases import Heartbeat, price_key
 from joiner.api.nodepool import NodePool
+from joiner.cluster.snapshot import Snapshot
 from joiner.controllers import gate, observe, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.sweep.duties import SweepIncomplete, sweep
 from joiner.kube import signals
 from joiner.kube.errors import KubeError
+
+# About 50 kB, of the 256 that annotations may take.
+_MOST_PRICES = 1000
 
 
 def run(ctx: Context) -> None:
@@ -22,11 +29,14 @@ def run(ctx: Context) -> None:
 
 def _sweep(ctx: Context) -> None:
     try:
-        sweep(ctx)
-    except Exception as error:
-        _beat(ctx, failed=tuple(str(error).split(", ")) if isinstance(error, SweepIncomplete) else ("all",))
+        snapshot = sweep(ctx)
+    except SweepIncomplete as error:
+        _beat(ctx, failed=[name.lstrip("_") for name in error.failed], prices=_prices(error.snapshot))
         raise
-    _beat(ctx)
+    except Exception:
+        _beat(ctx, failed=["all"])
+        raise
+    _beat(ctx, prices=_prices(snapshot))
 
 
 def _stand_down(ctx: Context) -> None:
@@ -38,10 +48,23 @@ def _stand_down(ctx: Context) -> None:
     ctx.metric("Sweeps", 1)
 
 
-def _beat(ctx: Context, *, standing_down: bool = False, failed: tuple[str, ...] = ()) -> None:
-    cluster, region = ctx.settings.cluster_name, ctx.settings.region
-    heartbeat = Heartbeat(time=ctx.now(), cluster=cluster, region=region, standing_down=standing_down, failed=failed)
+def _prices(snapshot: Snapshot) -> dict[str, float]:
+    bought = (labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE)
+    in_use = {tuple(claim.labels.get(key) for key in bought) for claim in snapshot.claims}
+    names = {name for name, *_ in in_use}
+    kinds = (kind for types in snapshot.supply.types.values() for kind in types if kind.name in names)
+    prices = {
+        price_key(*key): offering.price
+        for kind in kinds
+        for offering in kind.offerings
+        if (key := (kind.name, offering.zone, offering.capacity_type)) in in_use
+    }
+    return dict(islice(prices.items(), _MOST_PRICES))
+
+
+def _beat(ctx: Context, **news: object) -> None:
+    where = {"cluster": ctx.settings.cluster_name, "region": ctx.settings.region}
     try:
-        signals.write_heartbeat(ctx.kube, heartbeat)
+        signals.write_heartbeat(ctx.kube, Heartbeat.model_validate({"time": ctx.now(), **where, **news}))
     except KubeError as error:
         ctx.log.warning("Could not leave a heartbeat", cause=str(error))

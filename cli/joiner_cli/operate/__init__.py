@@ -1,0 +1,1 @@
+"""The commands for a live cluster: status, explain, doctor, pause and resume."""

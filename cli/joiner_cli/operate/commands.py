@@ -1,0 +1,143 @@
+"""The commands' arguments. The keys of their JSON are part of the interface."""
+
+import json
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from joiner_cli.console import Context, Failure, Format, Kubeconfig, Output, show, show_json, warn
+
+_WATCH_SECONDS = 5
+_NodePool = Annotated[str | None, typer.Option("--node-pool", metavar="NAME", help="One pool, not the whole cluster.")]
+
+
+def status(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Show it again every 5 s, until Ctrl-C.")] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show the pools, their nodes, use and cost, pending pods, disruptions under way and the last sweep."""
+    _show_status(kubeconfig, context, output, watching=watch)
+    with suppress(KeyboardInterrupt):
+        while watch:
+            time.sleep(_WATCH_SECONDS)
+            try:
+                _show_status(kubeconfig, context, output, watching=True)
+            except Failure as failure:
+                # People watch during incidents, which is when an API server drops calls.
+                warn(f"{failure}; trying again")
+
+
+def _show_status(kubeconfig: Path | None, context: str | None, output: Format, *, watching: bool) -> None:
+    from joiner_cli.live import connected
+    from joiner_cli.operate import status_report, status_table
+    from joiner_cli.operate.view import read_view
+
+    with connected(kubeconfig, context) as kube:
+        view = read_view(kube)
+    report = status_report.report(view)
+    if output is Format.TABLE:
+        if watching and sys.stdout.isatty():
+            typer.clear()
+        status_table.show_status(report, view)
+    elif watching:
+        typer.echo(json.dumps(report))
+    else:
+        show_json(report)
+
+
+def explain(
+    target: Annotated[str, typer.Argument(metavar="pod/NAME | node/NAME", help="A node may go by its claim's name.")],
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The pod's, if several have that name.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why a pod is pending, or why a node has its type and is or is not being removed."""
+    kind, _, name = target.partition("/")
+    kind = kind.lower().removesuffix("s")
+    if kind not in ("pod", "node", "nodeclaim") or not name or "/" in name:
+        raise typer.BadParameter(f"write pod/NAME or node/NAME, not {target!r}; a pod's namespace goes after -n")
+    from joiner_cli.live import connected
+    from joiner_cli.operate import explain_node, explain_pod, explanation
+    from joiner_cli.operate.view import read_view
+
+    with connected(kubeconfig, context) as kube:
+        view = read_view(kube)
+        if kind == "pod":
+            found = explain_pod.explain(view, explain_pod.find(kube, view, name, namespace))
+        else:
+            found = explain_node.explain(view, name)
+        report = explanation.report(found, explanation.events_of(kube, found.subjects))
+    if output is Format.JSON:
+        show_json(report)
+    else:
+        explanation.show_explanation(report)
+
+
+def doctor(
+    cluster: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The EKS cluster. By default, the kubeconfig's.")
+    ] = None,
+    region: Annotated[str | None, typer.Option(metavar="NAME", help="Its region. By default, found likewise.")] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Check the cluster and the account for what keeps Joiner from working. Needs AWS credentials that can read."""
+    from joiner_cli.live import connected
+    from joiner_cli.operate.doctor import examination, patient
+
+    with connected(kubeconfig, context) as kube:
+        examined = patient.identify(kube, cluster, region, patient.context_cluster(kubeconfig, context))
+        report = examination.examine(examined)
+    if output is Format.JSON:
+        show_json(report)
+    else:
+        examination.show_findings(report)
+    if not report["healthy"]:
+        raise typer.Exit(1)
+
+
+def pause(
+    disruption_only: Annotated[
+        bool, typer.Option("--disruption-only", help="Go on launching nodes, and only stop removing them.")
+    ] = False,
+    node_pool: _NodePool = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Stop Joiner from launching nodes, and from removing any of its own accord."""
+    from joiner_cli.live import connected
+    from joiner_cli.operate import brake
+
+    with connected(kubeconfig, context) as kube:
+        pauses = brake.pull(kube, node_pool, disruption_only=disruption_only)
+    _show_pauses(brake.report(pauses), brake.sentences(pauses), output)
+
+
+def resume(
+    node_pool: _NodePool = None, kubeconfig: Kubeconfig = None, context: Context = None, output: Output = Format.TABLE
+) -> None:
+    """Lift the pause of the cluster, or that of one pool."""
+    from joiner_cli.live import connected
+    from joiner_cli.operate import brake
+
+    with connected(kubeconfig, context) as kube:
+        pauses = brake.release(kube, node_pool)
+    _show_pauses(brake.report(pauses), brake.sentences(pauses), output)
+
+
+def _show_pauses(report: object, sentences: list[str], output: Format) -> None:
+    if output is Format.JSON:
+        show_json({"pauses": report})
+    else:
+        show("\n".join(sentences) or "Nothing is paused.")

@@ -1,0 +1,117 @@
+"""Whether the functions and the nodes can sign in to the cluster."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from joiner.api.installation import CONTROLLERS_GROUP
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.pauses import ConfigMap
+from joiner.aws import profiles
+from joiner.aws.errors import AwsError, translated
+from joiner.kube.errors import NotFound
+from joiner_cli.operate.doctor.patient import CONTROLLERS, Fault, NotApplicable, Patient
+from joiner_stacks.names import name_for
+
+
+def authentication_mode(patient: Patient) -> Iterator[Fault]:
+    if patient.authentication_mode == "CONFIG_MAP":
+        yield Fault(
+            "the cluster's authentication mode is CONFIG_MAP, which has no access entries",
+            f"aws eks update-cluster-config --name {patient.name} "
+            "--access-config authenticationMode=API_AND_CONFIG_MAP",
+        )
+
+
+def function_access(patient: Patient) -> Iterator[Fault]:
+    if missing := [name_for(patient.name, each) for each in CONTROLLERS if each not in patient.functions]:
+        where = f"in {patient.aws.region} of this account"
+        yield Fault(f"there is no function {', '.join(missing)} {where}", f"cdk deploy {name_for(patient.name)}")
+        return
+    for name, function in patient.functions.items():
+        role = function["Role"]
+        entry, target = _entry(patient, role), f"--cluster-name {patient.name} --principal-arn {role}"
+        if entry is None:
+            yield Fault(
+                f"the role of the {name} function has no access entry",
+                f"aws eks create-access-entry {target} --username joiner:{name} "
+                f"--kubernetes-groups {CONTROLLERS_GROUP}",
+            )
+        elif CONTROLLERS_GROUP not in entry.get("kubernetesGroups", ()):
+            yield Fault(
+                f"the access entry of the {name} function lacks the group {CONTROLLERS_GROUP}",
+                f"aws eks update-access-entry {target} --kubernetes-groups {CONTROLLERS_GROUP}",
+            )
+    try:
+        patient.kube.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/joiner")
+    except NotFound:
+        yield Fault(
+            "there is no ClusterRoleBinding joiner, so the functions may do nothing in the cluster",
+            "apply Joiner's manifests again, as docs/deployment.md describes",
+        )
+
+
+def node_access(patient: Patient) -> Iterator[Fault]:
+    if not patient.classes:
+        raise NotApplicable("there is no EC2NodeClass")
+    for node_class in patient.classes:
+        yield from _class_access(patient, node_class)
+
+
+def _class_access(patient: Patient, node_class: EC2NodeClass) -> Iterator[Fault]:
+    spec, subject = node_class.spec, f"EC2NodeClass {node_class.name}"
+    role = spec.role.rpartition("/")[2] if spec.role else None
+    if role is None:
+        profile = profiles.get(patient.aws, spec.instance_profile or "")
+        if profile is None or profile.role is None:
+            problem = f"instance profile {spec.instance_profile} of {subject} does not exist or holds no role"
+            yield Fault(problem, "create the profile with the node role in it, or correct spec.instanceProfile")
+            return
+        role = profile.role
+    if (arn := role_arn(patient, role)) is None:
+        yield Fault(f"role {role} of {subject} does not exist", "create the role, or correct spec.role")
+        return
+    wanted = "EC2_WINDOWS" if node_class.family.startswith("Windows") else "EC2_LINUX"
+    entry, target = _entry(patient, arn), f"--cluster-name {patient.name} --principal-arn {arn}"
+    create = f"aws eks create-access-entry {target} --type {wanted}"
+    if entry is None and role not in _mapped_roles(patient):
+        yield Fault(f"role {role} of {subject} has no access entry, so its nodes cannot join", create)
+    # A custom image may be of either kind, and a Windows entry has the groups of a Linux one too.
+    elif entry and entry.get("type") not in (wanted, "EC2_WINDOWS"):
+        problem = f"the access entry of role {role} has the type {entry.get('type')}, and {subject} needs {wanted}"
+        yield Fault(problem, f"aws eks delete-access-entry {target} && {create}")
+
+
+def role_arn(patient: Patient, name: str) -> str | None:
+    try:
+        with translated():
+            return patient.aws.iam.get_role(RoleName=name)["Role"]["Arn"]
+    except AwsError as error:
+        if error.code == "NoSuchEntity":
+            return None
+        raise
+
+
+def _entry(patient: Patient, arn: str) -> Mapping[str, Any] | None:
+    if patient.authentication_mode == "CONFIG_MAP":
+        return None
+    try:
+        with translated():
+            return patient.aws.eks.describe_access_entry(clusterName=patient.name, principalArn=arn)["accessEntry"]
+    except AwsError as error:
+        if error.code == "ResourceNotFoundException":
+            return None
+        raise
+
+
+def _mapped_roles(patient: Patient) -> set[str]:
+    """The names of the roles that `aws-auth` admits as nodes."""
+    config = None if patient.authentication_mode == "API" else patient.kube.get(ConfigMap, "aws-auth", "kube-system")
+    try:
+        entries = yaml.safe_load(config.data.get("mapRoles", "")) if config else None
+        return {
+            each["rolearn"].rpartition("/")[2] for each in entries or () if "system:nodes" in each.get("groups", ())
+        }
+    except (yaml.YAMLError, TypeError, KeyError, AttributeError):
+        return set()

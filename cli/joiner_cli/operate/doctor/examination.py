@@ -1,0 +1,64 @@
+"""Runs every check. One that cannot look has not passed, and stops none of the others."""
+
+from collections.abc import Callable, Iterable
+
+from joiner.api.base import Json
+from joiner.aws.errors import AwsError
+from joiner.kube.errors import KubeError, NotFound
+from joiner_cli.console import show
+from joiner_cli.operate.doctor import access, running, supply
+from joiner_cli.operate.doctor.patient import Fault, NotApplicable, Patient
+
+Check = Callable[[Patient], Iterable[Fault]]
+
+_CHECKS: dict[str, Check] = {
+    "authentication-mode": access.authentication_mode,
+    "function-access": access.function_access,
+    "node-access": access.node_access,
+    "selectors": supply.selectors,
+    "spot-role": supply.spot_role,
+    "subnet-addresses": supply.subnet_addresses,
+    "shim": running.shim,
+    "dead-letters": running.dead_letters,
+    "karpenter": running.karpenter,
+    "sweep": running.sweep,
+}
+_ABSENT = ("ResourceNotFoundException", "QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue")
+
+
+def examine(patient: Patient) -> Json:
+    checks = [{"name": name, **_run(check, patient)} for name, check in _CHECKS.items()]
+    return {"healthy": all(each["result"] in ("passed", "skipped") for each in checks), "checks": checks}
+
+
+def _run(check: Check, patient: Patient) -> Json:
+    faults: list[Fault] = []
+    try:
+        faults.extend(check(patient))
+    except NotApplicable as why:
+        return {"result": "skipped", "note": str(why), "faults": []}
+    except (AwsError, KubeError) as error:
+        result = "failed" if faults else "unknown"
+        faults.append(Fault(f"could not check: {error}", _advice(error)))
+    else:
+        result = "failed" if faults else "passed"
+    return {"result": result, "note": None, "faults": [each._asdict() for each in faults]}
+
+
+def _advice(error: AwsError | KubeError) -> str:
+    if isinstance(error, NotFound):
+        return "deploy the stack, which installs the CRDs"
+    if isinstance(error, KubeError):
+        return "use a kubeconfig that reaches the cluster and may read it"
+    if error.code in _ABSENT:
+        return "check --cluster, --region and the account of your credentials, and that the stack is deployed"
+    return "use AWS credentials for the cluster's account, with the read rights that docs/operating.md lists"
+
+
+def show_findings(report: Json) -> None:
+    for check in report["checks"]:
+        result = check["result"] if check["result"] in ("passed", "skipped") else check["result"].upper()
+        show(f"{result:8} {check['name']}" + (f": {check['note']}" if check["note"] else ""))
+        for fault in check["faults"]:
+            show(f"{'':10} {fault['problem']}")
+            show(f"{'':10} Fix: {fault['fix']}")

@@ -1,0 +1,91 @@
+"""Whether Joiner's parts are running, and Karpenter is not."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pydantic import Field
+
+from joiner.api import labels
+from joiner.api.base import KubeObject, Model
+from joiner.api.installation import NAMESPACE, SHIM_NAME
+from joiner.api.node import Node
+from joiner.api.pod import Pod
+from joiner.aws.errors import translated
+from joiner.kube import signals
+from joiner_cli.console import counted
+from joiner_cli.operate.doctor.patient import Fault, NotApplicable, Patient
+from joiner_cli.operate.view import age, heartbeat_of, is_stale
+from joiner_stacks.names import name_for
+
+_QUEUES = ("provisioning", "lifecycle", "interruption")
+
+
+class _Replicas(Model):
+    replicas: int = 1
+
+
+class _Deployment(KubeObject):
+    API_VERSION = "apps/v1"
+    KIND = "Deployment"
+    PLURAL = "deployments"
+
+    spec: _Replicas = Field(default_factory=_Replicas)
+
+
+def shim(patient: Patient) -> Iterator[Fault]:
+    deployment = patient.kube.get(_Deployment, SHIM_NAME, NAMESPACE)
+    if deployment is None:
+        raise NotApplicable("it is not installed, so a pending pod waits for the next sweep")
+    pods = [pod for pod in patient.kube.list(Pod, NAMESPACE, labels=labels.SHIM) if not pod.deleting]
+    if deployment.spec.replicas == 0:
+        yield Fault("the shim is scaled to zero", f"kubectl -n {NAMESPACE} scale deployment {SHIM_NAME} --replicas=1")
+    elif not any(pod.ready for pod in pods):
+        if pods and not any(node.ready for node in patient.kube.list(Node)):
+            raise NotApplicable("it has no node to run on yet, and needs none")
+        unmet = (each for pod in pods for each in pod.status.conditions if each.status == "False" and each.message)
+        why = next((each.message for each in unmet), "it has not started" if pods else "there is none")
+        yield Fault(
+            f"the shim has no ready pod, so a pending pod waits for the next sweep: {why}",
+            f"mend what this shows: kubectl -n {NAMESPACE} describe replicasets,pods -l {labels.SHIM}",
+        )
+
+
+def dead_letters(patient: Patient) -> Iterator[Fault]:
+    for queue in _QUEUES:
+        name = name_for(patient.name, f"{queue}-dlq")
+        with translated():
+            url = patient.aws.sqs.get_queue_url(QueueName=name)["QueueUrl"]
+            reply = patient.aws.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["ApproximateNumberOfMessages"])
+        if count := int(reply["Attributes"]["ApproximateNumberOfMessages"]):
+            yield Fault(
+                f"{name} holds {counted(count, 'message')} that could not be served",
+                f"mend the errors in log group /joiner/{patient.name}, then: aws sqs purge-queue --queue-url {url}",
+            )
+
+
+def karpenter(patient: Patient) -> Iterator[Fault]:
+    now, kube = datetime.now(UTC), patient.kube
+    leases = [lease for lease in signals.karpenter_leases(kube) if lease.held(now)]
+    # One that is crashing holds no lease, and nor does one with leader election switched off.
+    wanted = [each for each in kube.list(_Deployment, labels="app.kubernetes.io/name=karpenter") if each.spec.replicas]
+    if (leases or wanted) and patient.observing:
+        raise NotApplicable("it is running, and Joiner only observes")
+    scale = [f"kubectl -n {each.namespace} scale deployment {each.name} --replicas=0" for each in wanted]
+    if leases:
+        fix = " && ".join(scale) or f"scale Karpenter's Deployment in {leases[0].namespace} to zero"
+        yield Fault(f"Karpenter is renewing Lease {leases[0].key}, so Joiner stands down", fix)
+    elif wanted:
+        problem = f"Deployment {wanted[0].key} has replicas and holds no lease, so it may act while Joiner does"
+        yield Fault(problem, " && ".join(scale))
+
+
+def sweep(patient: Patient) -> Iterator[Fault]:
+    heartbeat, now = heartbeat_of(patient.kube), datetime.now(UTC)
+    fix = f"mend the errors that this shows: aws logs tail /joiner/{patient.name} --since 15m --filter-pattern ERROR"
+    if heartbeat and not is_stale(heartbeat, now):
+        if heartbeat.failed:
+            yield Fault(f"these duties of the last sweep failed: {', '.join(heartbeat.failed)}", fix)
+    elif patient.observing:
+        raise NotApplicable("observe mode leaves no heartbeat")
+    else:
+        yield Fault(f"the last sweep was {age(heartbeat.time, now)} ago" if heartbeat else "no sweep has run", fix)

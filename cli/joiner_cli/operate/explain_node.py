@@ -1,0 +1,105 @@
+"""Why a node has its type, and why it is or is not being removed, worked out by the code that the sweep runs."""
+
+import time
+
+from joiner.api.base import timestamp
+from joiner.api.records import Disruption, Placement
+from joiner.cluster.snapshot import Member
+from joiner.disruption.budgets import Budgets
+from joiner.disruption.candidates import Candidates
+from joiner.disruption.expiry import expires_at, overdue
+from joiner.disruption.review import review
+from joiner.settings import Tuning
+from joiner_cli.console import Failure, counted
+from joiner_cli.operate.explanation import Explanation
+from joiner_cli.operate.view import View, departure, name_of, purchase, stage_of
+
+_REVIEW_SECONDS = 10
+# For each stage on the way to Ready: the condition that it waits for, and what to say if that has no message.
+_AWAITED = {
+    "Launching": ("Launched", "EC2 has not launched it yet"),
+    "Registering": ("Registered", "its instance has not joined the cluster yet"),
+    "Initializing": ("Initialized", "it has joined, and is not ready for pods yet"),
+}
+
+
+def explain(view: View, name: str) -> Explanation:
+    snapshot = view.snapshot
+    member = next((each for each in snapshot.members.values() if name in (each.name, name_of(each))), None)
+    if member is None:
+        if other := next((node for node in snapshot.other_nodes if node.name == name), None):
+            why = "No NodeClaim of an EC2NodeClass stands for it, so Joiner neither launched it nor will remove it"
+            return Explanation(f"node/{name}", "Unmanaged", [why], [other])
+        raise Failure(f"there is no node or NodeClaim {name!r}; the decisions about one that has gone are in the log")
+    state, fate = _fate(view, member)
+    reasons = [f"It is {what_it_is(view, member)}", _origin(member), *fate, view.caveat]
+    subjects = [member.claim, member.node] if member.node else [member.claim]
+    return Explanation(f"node/{name_of(member)}", state, reasons, subjects)
+
+
+def what_it_is(view: View, member: Member) -> str:
+    bought, price, pool = purchase(member), view.price(member), member.claim.pool_name
+    what = f"{bought.capacity_type} {bought.instance_type} in {bought.zone}" if all(bought) else "of no type yet"
+    cost = "" if price.per_hour is None else f" at {'about ' * price.estimated}${price.per_hour:g} an hour"
+    return f"{what}{cost}" + (f", from NodePool {pool}" if pool else "")
+
+
+def progress(member: Member) -> str | None:
+    if (stage := stage_of(member)) not in _AWAITED:
+        return None
+    awaited, usual = _AWAITED[stage]
+    found = member.claim.status.condition(awaited)
+    return f"The node is {stage.lower()}: {(found.message if found else '') or usual}"
+
+
+def _origin(member: Member) -> str:
+    claim = member.claim
+    planned, requests = Placement.if_readable(claim), claim.spec.resources.wire().get("requests", {})
+    needs = ", ".join(f"{amount} {name}" for name, amount in requests.items())
+    asked = f"needing {needs} with DaemonSets" if needs else "with no least size"
+    if planned is None or not planned.pods:
+        return f"Its claim came from Karpenter or a person, {asked}"
+    said = f"It was planned as {planned.instance_type} for {counted(len(planned.pods), 'pod')}, {asked}"
+    launched = purchase(member).instance_type
+    if launched == planned.instance_type:
+        return f"{said}: the cheapest type then on offer that fits them and that the pool allows"
+    return f"{said}; EC2 chose {launched}, by price and spare capacity, from the types that fit"
+
+
+def _fate(view: View, member: Member) -> tuple[str, list[str | None]]:
+    snapshot, claim = view.snapshot, member.claim
+    if member.leaving:
+        reason, waiting = departure(member)
+        mark = Disruption.if_readable(claim)
+        why = f"It is being removed ({reason})" + (f": {mark.message}" if mark else "")
+        return "Leaving", [why, f"Progress: {waiting}"]
+    if not member.initialized_at:
+        return "Starting", [progress(member)]
+    drift, expiry = claim.status.condition("Drifted"), expires_at(claim)
+    facts = [
+        f"It has drifted: {drift.message or drift.reason}" if drift and drift.status == "True" else None,
+        expiry and f"It {'expired' if expiry <= snapshot.now else 'expires'} at {timestamp(expiry)}",
+    ]
+    if paused := snapshot.supply.pauses.disruption(claim.pool_name):
+        return "Staying", [f"It stays: {paused}", *facts]
+    if any(each.name == member.name for each, _ in overdue(snapshot)):
+        return "Removable", ["The next sweep drains it, whatever the budgets say", *facts]
+    tuning = Tuning()
+    verdicts = review(snapshot, tuning, deadline=time.monotonic() + _REVIEW_SECONDS)
+    for move in verdicts.approved:
+        if any(each.name == member.name for each in move.members):
+            return "Removable", [f"It can be removed ({move.reason}): {move.message}", *facts]
+    why = verdicts.refused.get(member.name) or _not_consolidated(view, member, tuning)
+    return "Staying", [f"It stays: {why}", *facts]
+
+
+def _not_consolidated(view: View, member: Member, tuning: Tuning) -> str:
+    snapshot, running = view.snapshot, f"it runs {counted(len(member.workloads), 'pod')}"
+    pool = snapshot.supply.pools.get(member.claim.pool_name or "")
+    if pool and pool.spec.disruption.consolidation_policy == "WhenEmpty":
+        return f"{running}, and NodePool {pool.name} removes only empty nodes"
+    if obstacle := Candidates(snapshot, tuning).obstacle(member, "Underutilized"):
+        return obstacle
+    if not Budgets(snapshot).admit([member], "Underutilized"):
+        return "the pool's disruption budget allows no consolidation now"
+    return f"{running}, and no cheaper way to run {'it' if len(member.workloads) == 1 else 'them'} was found"

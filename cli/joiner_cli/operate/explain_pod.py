@@ -1,0 +1,104 @@
+"""Why a pod is pending, worked out by the code that `provision` runs."""
+
+import time
+from datetime import timedelta
+
+from joiner.api import labels
+from joiner.api.pod import Pod
+from joiner.cluster import demand
+from joiner.cluster.snapshot import Member
+from joiner.kube.client import Kube
+from joiner.scheduling.solver import solve
+from joiner.settings import Tuning
+from joiner_cli.console import Failure
+from joiner_cli.operate.explain_node import progress, what_it_is
+from joiner_cli.operate.explanation import Explanation
+from joiner_cli.operate.view import View, departure, name_of
+
+_SOLVE_SECONDS = 10
+
+
+def find(kube: Kube, view: View, name: str, namespace: str | None) -> Pod:
+    def named(pod: Pod) -> bool:
+        return pod.name == name and namespace in (None, pod.namespace)
+
+    # The snapshot leaves out pods that have finished.
+    found = list(filter(named, view.snapshot.pods)) or list(
+        filter(named, kube.list(Pod, fields="status.phase!=Running"))
+    )
+    if not found:
+        raise Failure(f"there is no pod {name!r} in {f'namespace {namespace}' if namespace else 'any namespace'}")
+    if len(found) > 1:
+        raise Failure(f"{', '.join(each.namespace for each in found)} each have a pod {name!r}; choose one with -n")
+    return found[0]
+
+
+def explain(view: View, pod: Pod) -> Explanation:
+    if pod.spec.node_name and not pod.finished:
+        return _scheduled(view, pod)
+    if why := _not_demand(pod):
+        return Explanation(f"pod/{pod.key}", "Ignored", [why], [pod])
+    scheduled = pod.status.condition("PodScheduled")
+    scheduler = f"kube-scheduler says: {scheduled.message}" if scheduled and scheduled.message else None
+    state, reasons, member = _pending(view, pod)
+    subjects = [pod, member.claim] if member else [pod]
+    return Explanation(f"pod/{pod.key}", state, [*reasons, scheduler, view.caveat], subjects)
+
+
+def _scheduled(view: View, pod: Pod) -> Explanation:
+    node = pod.spec.node_name
+    member = next((each for each in view.snapshot.members.values() if each.node and each.node.name == node), None)
+    if member is None:
+        return Explanation(f"pod/{pod.key}", "Scheduled", [f"It is on {node}, which Joiner does not manage"], [pod])
+    blocker = view.snapshot.protections.blocker(pod)
+    reasons = [
+        f"It is on {node}: {what_it_is(view, member)}",
+        "The node is leaving ({}): {}".format(*departure(member)) if member.leaving else None,
+        blocker and f"It holds its node in place: {blocker}",
+    ]
+    return Explanation(f"pod/{pod.key}", "Scheduled", reasons, [pod, member.claim])
+
+
+def _not_demand(pod: Pod) -> str | None:
+    gates = ", ".join(each.name for each in pod.spec.scheduling_gates)
+    cases = (
+        (pod.finished, "It has finished"),
+        (pod.deleting, "It is being deleted"),
+        (pod.is_daemon, "A DaemonSet's pod belongs to one node, so no other is launched for it"),
+        (labels.SHIM in pod.labels, "Joiner's shim runs where there is room, and never causes a node"),
+        (gates, f"It is held by the scheduling gate {gates}"),
+        (
+            pod.status.nominated_node_name,
+            f"kube-scheduler is preempting pods on {pod.status.nominated_node_name} for it",
+        ),
+        (not pod.unschedulable_since, "No scheduler has marked it Unschedulable, which is what Joiner waits for"),
+    )
+    return next((why for applies, why in cases if applies), None)
+
+
+def _pending(view: View, pod: Pod) -> tuple[str, list[str | None], Member | None]:
+    snapshot, settle = view.snapshot, timedelta(seconds=Tuning().settle_seconds)
+    if pinned := demand.pins(snapshot.claims, snapshot.now, settle).get(pod.metadata.uid):
+        return _awaiting(view, snapshot.members[pinned])
+    plan = solve(demand.problem(snapshot, settle), deadline=time.monotonic() + _SOLVE_SECONDS)
+    for name, pods in plan.existing.items():
+        if any(each.key == pod.key for each in pods):
+            member = snapshot.members.get(name)
+            if member and not member.initialized_at:
+                return _awaiting(view, member)
+            why = f"By Joiner's rules it fits on {name_of(member) if member else name}, so no node is launched for it"
+            return "FitsExistingNode", [why], member
+    for node in plan.nodes:
+        if any(each.key == pod.key for each in node.pods):
+            why = (
+                f"NodePool {node.pool.name} can launch a node for it, such as {node.instance_type.name} in "
+                f"{node.offering.zone}. Only the functions know whether EC2 has lately been short of capacity"
+            )
+            return "NeedsNode", [why], None
+    reasons: list[str | None] = [f"No node fits: {why}" for each, why in plan.unschedulable if each.key == pod.key]
+    reasons += (f"NodePool {name} launches nothing: {why}" for name, why in snapshot.supply.idle.items())
+    return "NoNodeFits", reasons, None
+
+
+def _awaiting(view: View, member: Member) -> tuple[str, list[str | None], Member]:
+    return "WaitingForNode", [f"It is planned onto {member.name}: {what_it_is(view, member)}", progress(member)], member

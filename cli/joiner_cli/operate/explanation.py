@@ -1,0 +1,66 @@
+"""An answer of `joiner explain`: what follows from the cluster now, and what Joiner said at the time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from joiner.api.base import Json, KubeObject, Model, TimeIfReadable, timestamp
+from joiner.kube.client import FIELD_MANAGER, Kube
+from joiner_cli.console import show, show_table
+
+_MOST_EVENTS = 20
+
+
+@dataclass(frozen=True)
+class Explanation:
+    subject: str
+    # One word, for scripts.
+    state: str
+    reasons: Sequence[str | None]
+    # The objects whose events bear on it.
+    subjects: Sequence[KubeObject]
+
+
+class _Source(Model):
+    component: str = ""
+
+
+class Event(KubeObject):
+    API_VERSION = "v1"
+    KIND = "Event"
+    PLURAL = "events"
+
+    reason: str = ""
+    message: str = ""
+    source: _Source = Field(default_factory=_Source)
+    last_timestamp: TimeIfReadable = None
+
+
+def events_of(kube: Kube, subjects: Sequence[KubeObject]) -> list[Event]:
+    selectors = ((each.namespace or "default", f"involvedObject.uid={each.metadata.uid}") for each in subjects)
+    found = [event for namespace, fields in selectors for event in kube.list(Event, namespace, fields=fields)]
+    return [event for event in found if event.source.component == FIELD_MANAGER]
+
+
+def report(explanation: Explanation, events: Sequence[Event]) -> Json:
+    told = (
+        {"time": timestamp(each.last_timestamp), "reason": each.reason, "message": each.message}
+        for each in events
+        if each.last_timestamp
+    )
+    return {
+        "object": explanation.subject,
+        "state": explanation.state,
+        "reasons": [reason.rstrip(".") for reason in explanation.reasons if reason],
+        "events": sorted(told, key=lambda each: each["time"])[-_MOST_EVENTS:],
+    }
+
+
+def show_explanation(report: Json) -> None:
+    show(f"{report['object']}: {report['state']}")
+    for reason in report["reasons"]:
+        show(f"  {reason}.")
+    if report["events"]:
+        show()
+        show_table(["TIME", "JOINER SAID", ""], [list(each.values()) for each in report["events"]])

@@ -1,0 +1,75 @@
+"""The fleet for people."""
+
+from datetime import datetime
+
+from joiner.api.base import Json
+from joiner_cli.console import counted, show, show_table
+from joiner_cli.operate import brake
+from joiner_cli.operate.view import View, age
+
+_MOST_PODS = 20
+
+
+def show_status(report: Json, view: View) -> None:
+    for line in (*_headlines(view), *brake.sentences(view.snapshot.supply.pauses)):
+        show(line)
+    _section(
+        ["NODEPOOL", "NODES", "CPU", "MEMORY", "$/HOUR", "LAUNCHES"],
+        [
+            [each["name"], str(each["nodes"]), *_use(each), f"{each['pricePerHour']:.4f}", _launches(each["problem"])]
+            for each in report["nodePools"]
+        ],
+    )
+    _section(
+        ["NODE", "NODEPOOL", "STATE", "TYPE", "CAPACITY", "ZONE", "PODS", "CPU", "MEMORY", "$/HOUR"],
+        [_node_row(each) for each in report["nodes"]],
+    )
+    pending, now = report["pendingPods"], view.snapshot.now
+    _section(
+        ["PENDING POD", "FOR", "PLANNED ONTO"],
+        [
+            [each["pod"], age(datetime.fromisoformat(each["since"]), now), each["nodeClaim"] or "-"]
+            for each in pending[:_MOST_PODS]
+        ],
+    )
+    if pending[_MOST_PODS:]:
+        show(f"and {len(pending) - _MOST_PODS:,} more")
+    _section(
+        ["LEAVING", "REASON", "PROGRESS"],
+        [[each["node"], each["reason"], each["message"]] for each in report["disruptions"]],
+    )
+    show()
+    nodes = counted(len(report["nodes"]), "node")
+    leaving = counted(len(report["disruptions"]), "disruption")
+    show(f"{nodes} at ${report['pricePerHour']:,.4f} an hour, {counted(len(pending), 'pending pod')}, {leaving}.")
+    if any(each["priceEstimated"] for each in report["nodes"]):
+        show("~ is the on-demand list price in us-east-1, since no sweep has reported the real one.")
+
+
+def _headlines(view: View) -> list[str]:
+    heartbeat = view.heartbeat
+    sweep = f"Last sweep: {age(heartbeat.time, view.snapshot.now)} ago" if heartbeat else "Last sweep: none on record"
+    if heartbeat and heartbeat.failed:
+        sweep += f"; these duties failed: {', '.join(heartbeat.failed)}"
+    usual = "Joiner is active" if view.state == "Active" else "Joiner takes over from Karpenter at its next sweep"
+    return [f"{view.caveat or usual}.", f"{sweep}."]
+
+
+def _section(headings: list[str], rows: list[list[str]]) -> None:
+    if rows:
+        show()
+        show_table(headings, rows)
+
+
+def _node_row(node: Json) -> list[str]:
+    named = [node[key] or "-" for key in ("name", "nodePool", "state", "instanceType", "capacityType", "zone")]
+    price = "-" if node["pricePerHour"] is None else f"{'~' * node['priceEstimated']}{node['pricePerHour']:.4f}"
+    return [*named, str(node["pods"]), *_use(node), price]
+
+
+def _use(entry: Json) -> list[str]:
+    return ["-" if share is None else f"{share:.0%}" for share in entry["utilisation"].values()]
+
+
+def _launches(problem: str | None) -> str:
+    return f"no: {problem}" if problem else "yes"

@@ -1,0 +1,135 @@
+"""What `status` and `explain` see: the cluster, and what Joiner and Karpenter have left in it about themselves."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from joiner.api import labels
+from joiner.api.leases import Heartbeat, Lease, price_key
+from joiner.api.records import Disruption, Placement
+from joiner.cluster.snapshot import Member, Snapshot
+from joiner.kube import signals
+from joiner.kube.client import Kube
+from joiner_cli.console import warn
+from joiner_cli.live import read_cluster
+
+# A sweep starts every minute and may run for five.
+_SILENCE = timedelta(minutes=7)
+
+
+class Price(NamedTuple):
+    per_hour: float | None
+    # From the list prices that came with this program, and so neither the region's nor spot's.
+    estimated: bool = False
+
+
+class Purchase(NamedTuple):
+    """What a claim launched, or else what was planned for it."""
+
+    instance_type: str | None
+    zone: str | None
+    capacity_type: str | None
+
+
+@dataclass(frozen=True)
+class View:
+    snapshot: Snapshot
+    heartbeat: Heartbeat | None = None
+    karpenter: Lease | None = None
+
+    @property
+    def state(self) -> str:
+        if self.heartbeat is None or is_stale(self.heartbeat, self.snapshot.now):
+            return "Silent"
+        return "StandingDown" if self.karpenter or self.heartbeat.standing_down else "Active"
+
+    @property
+    def caveat(self) -> str | None:
+        """Why Joiner may not do what its rules say."""
+        if self.karpenter:
+            return f"Karpenter is running (Lease {self.karpenter.key}), so Joiner changes nothing"
+        if self.state == "Silent":
+            return "Joiner has not swept lately: it is observing, not installed or failing. Try joiner doctor"
+        return None
+
+    def price(self, member: Member) -> Price:
+        bought = purchase(member)
+        if self.heartbeat and (price := self.heartbeat.prices.get(price_key(*bought))) is not None:
+            return Price(price)
+        planned = Placement.if_readable(member.claim)
+        if planned and (planned.instance_type, planned.zone, planned.capacity_type) == bought:
+            return Price(planned.price_per_hour)
+        types = self.snapshot.supply.types.get(member.claim.node_class_name, ())
+        offerings = (each for kind in types if kind.name == bought.instance_type for each in kind.offerings)
+        listed = next((each.price for each in offerings if each.capacity_type == labels.ON_DEMAND), None)
+        return Price(listed, estimated=listed is not None)
+
+
+def read_view(kube: Kube) -> View:
+    snapshot, pauses = read_cluster(kube), signals.read_pauses(kube)
+    paused = {name: why for name in snapshot.supply.pools if (why := pauses.launches(name))}
+    supply = replace(snapshot.supply, pauses=pauses, idle={**snapshot.supply.idle, **paused})
+    karpenter = next((each for each in signals.karpenter_leases(kube) if each.lately_held(snapshot.now)), None)
+    return View(replace(snapshot, supply=supply), heartbeat_of(kube), karpenter)
+
+
+def heartbeat_of(kube: Kube) -> Heartbeat | None:
+    try:
+        return signals.read_heartbeat(kube)
+    except ValidationError:
+        warn("the sweep's heartbeat is in a format that this release of joiner does not know; upgrade it")
+        return None
+
+
+def is_stale(heartbeat: Heartbeat, now: datetime) -> bool:
+    return now - heartbeat.time > _SILENCE
+
+
+def purchase(member: Member) -> Purchase:
+    claim = member.claim
+    if not claim.instance_id and (planned := Placement.if_readable(claim)):
+        return Purchase(planned.instance_type, planned.zone, planned.capacity_type)
+    return Purchase(*(claim.labels.get(key) for key in (labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE)))
+
+
+def name_of(member: Member) -> str:
+    return member.node.name if member.node else member.name
+
+
+def stage_of(member: Member) -> str:
+    status = member.claim.status
+    if member.deleting:
+        return "Draining" if member.node and not status.is_true("Drained") else "Terminating"
+    if member.leaving:
+        return "Disrupting"
+    if not member.claim.instance_id:
+        return "Launching"
+    if not member.initialized_at:
+        return "Initializing" if status.is_true("Registered") else "Registering"
+    return "Ready" if member.node and member.node.ready else "NotReady"
+
+
+def departure(member: Member) -> tuple[str, str]:
+    """The reason for which a node is leaving, and what it waits for."""
+    mark, status = Disruption.if_readable(member.claim), member.claim.status
+    given, drained = status.condition("DisruptionReason"), status.condition("Drained")
+    reason = mark.reason if mark else given.reason if given and given.status == "True" else "Deleted"
+    if not member.deleting:
+        replacements = ", ".join(mark.replacements) if mark else ""
+        return reason, f"waiting for {replacements} to be ready" if replacements else "about to be drained"
+    if stage_of(member) == "Draining":
+        return reason, (drained.message if drained else "") or "evicting its pods"
+    volumes = status.condition("VolumesDetached")
+    if volumes and volumes.status == "Unknown":
+        return reason, volumes.message or "waiting for its volumes to detach"
+    return reason, "waiting for EC2 to terminate the instance"
+
+
+def age(since: datetime, now: datetime) -> str:
+    seconds = max(int((now - since).total_seconds()), 0)
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length}{unit}"
+    return f"{seconds}s"

@@ -1,0 +1,39 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from joiner_cli.main import app
+
+
+@pytest.fixture
+def sandbox(sandbox):
+    """Without the objects that these tests leave and `reset` does not know of."""
+
+    def clear():
+        gone = ("configmap/joiner-pause", "lease/joiner-sweep")
+        sandbox.kubectl("delete", "--ignore-not-found", "-n", "kube-system", *gone)
+        sandbox.kubectl("delete", "--ignore-not-found", "lease/karpenter-leader-election")
+
+    yield sandbox
+    sandbox.freeze()
+    clear()
+
+
+class Joiner:
+    def __init__(self, kubeconfig):
+        self._kubeconfig = kubeconfig
+
+    def __call__(self, *args, status=0):
+        result = CliRunner().invoke(app, [*args, "--kubeconfig", str(self._kubeconfig)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    def json(self, *args, status=0):
+        return json.loads(self(*args, "-o", "json", status=status).stdout)
+
+
+@pytest.fixture
+def joiner(sandbox):
+    """The command, with a kubeconfig and no AWS account."""
+    return Joiner(sandbox.control_plane.kubeconfig)
