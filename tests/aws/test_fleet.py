@@ -83,7 +83,14 @@ def test_an_instance_is_reported_beside_the_offerings_that_ran_out(wire):
         ok(launched(echo("m6g.large", "b")), error("InsufficientInstanceCapacity", echo("m5.large", "a")))
     )
     assert result.instances == (
-        LaunchedInstance(id="i-1", instance_type="m6g.large", zone="b", capacity_type="spot", image_id="ami-m6g.large"),
+        LaunchedInstance(
+            id="i-1",
+            instance_type="m6g.large",
+            zone="b",
+            capacity_type="spot",
+            image_id="ami-m6g.large",
+            subnet_id="subnet-b",
+        ),
     )
     assert result.unavailable == (OfferingKey("m5.large", "a", "spot"),)
     assert not result.turned_away

@@ -43,7 +43,7 @@ def test_a_class_resolves_and_its_status_is_stored(ctx, cloud):
     assert {each.zone: each.id for each in node_class.status.subnets} == cloud.network.subnet_ids
     assert [each.id for each in node_class.status.security_groups] == [cloud.network.security_group_id]
     assert {each.name: each.id for each in node_class.status.amis} == cloud.images()
-    assert len(node_class.status.conditions) == 6
+    assert len(node_class.status.conditions) == 10
 
 
 def test_an_unchanged_class_is_neither_looked_up_nor_written_again(ctx, cloud):
@@ -103,7 +103,7 @@ def test_a_class_deleted_meanwhile_is_not_ready(ctx):
         ({"amiFamily": "AL2023", "amiSelectorTerms": [{"ssmParameter": "/none"}]}, "AMIsReady", "/none"),
         ({"role": "no-such-role"}, "InstanceProfileReady", "no-such-role"),
         ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "ValidationSucceeded", "Bottlerocket"),
-        ({"hostResourceGroup": {"name": "hosts"}}, "ValidationSucceeded", "spec.hostResourceGroup"),
+        ({"placementGroupSelector": {"name": "close"}}, "PlacementGroupReady", "close"),
         ({"userData": "#!/bin/sh\n" + "x" * 16_000}, "ValidationSucceeded", "EC2 takes 16384"),
     ],
 )
@@ -114,7 +114,7 @@ def test_a_class_that_cannot_launch_says_why(ctx, spec, condition, named):
     assert named in failing(node_class)["Ready"]
 
 
-def test_a_ready_status_left_by_karpenter_does_not_cover_what_joiner_cannot_do(ctx):
+def test_a_ready_status_left_by_karpenter_does_not_cover_a_selector_that_it_did_not_store(ctx):
     ready = {"type": "Ready", "status": "True", "reason": "Ready", "message": "", "observedGeneration": 1}
     status = {"conditions": [ready | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
     node_class = ctx.kube.patch_status(create(ctx, placementGroupSelector={"name": "close"}), status)

@@ -123,9 +123,10 @@ def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
     ("spec", "named"),
     [
         ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "userData": "#!/bin/sh\ntrue"}, "TOML"),
-        ({"hostResourceGroup": {"name": "hosts"}}, "spec.hostResourceGroup"),
-        ({"ipPrefixCount": 0}, "spec.ipPrefixCount"),
-        ({"networkInterfaces": [{}]}, "spec.networkInterfaces"),
+        ({"enclaveOptions": {"enabled": True}}, "spec.enclaveOptions"),
+        ({"networkInterfaces": [{"queues": 4}]}, "spec.networkInterfaces[0].queues"),
+        ({"hostResourceGroup": {"name": "hosts"}, "context": "c"}, "spec.context"),
+        ({"networkInterfaces": [{}, {}], "associatePublicIPAddress": True}, "associatePublicIPAddress"),
         ({"tags": {"aws:x": "y"}}, "aws:x"),
         ({"tags": {f"t{number}": "" for number in range(44)}}, "44 tags"),
         ({"blockDeviceMappings": [{"ebs": {"volumeSize": "1Gi"}}]}, "deviceName"),
@@ -135,6 +136,8 @@ def test_what_cannot_be_honoured_is_named(spec, named):
     assert named in problem(resolved_class(**spec), CLUSTER).message
 
 
-def test_an_ipv6_cluster_is_refused_and_an_ipv4_one_is_not():
-    assert problem(resolved_class(), CLUSTER) is None
-    assert "IPv6" in problem(resolved_class(), CLUSTER.model_copy(update={"service_cidr": "fd00::/108"})).message
+def test_an_ipv6_cluster_is_refused_only_a_primary_interface_without_an_address():
+    ipv6 = CLUSTER.model_copy(update={"service_cidr": "fd00::/108"})
+    without = resolved_class(networkInterfaces=[{"ipv6AddressCount": 0}])
+    assert problem(resolved_class(), ipv6) is problem(without, CLUSTER) is None
+    assert "ipv6AddressCount" in problem(without, ipv6).message

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from joiner.api.base import Conditioned, Model, Time
+from joiner.api.base import Conditioned, KubeObject, Model, Time
 from joiner.api.nodeclass_selectors import ACCOUNT_ID, FAMILY_BY_ALIAS, RESERVATION_ID, Alias, Family
 from joiner.api.nodeclass_spec import EC2NodeClassSpec
 from joiner.api.nodepool import NodeRequirement
@@ -48,6 +48,8 @@ class CapacityReservation(Model):
     state: Annotated[Literal["active", "expiring"], Schema("Nothing launches into an expiring one.")] = "active"
     interruptible: Annotated[bool | None, Schema("Whether its owner can take it back.")] = None
     end_time: Annotated[Time | None, Schema("When it ends.")] = None
+    tenancy: Annotated[str | None, Schema("Set if it is for dedicated instances. Joiner only.")] = None
+    placement_group_arn: Annotated[str | None, Schema("The placement group that it was made in. Joiner only.")] = None
 
 
 class PlacementGroup(Model):
@@ -62,6 +64,7 @@ class PlacementGroup(Model):
 class HostResourceGroup(Model):
     arn: Annotated[str, Schema("The group's ARN.")]
     name: Annotated[str | None, Schema("Its name.")] = None
+    instance_families: Annotated[tuple[str, ...] | None, Schema("The families that it is limited to.")] = None
 
 
 class EC2NodeClassStatus(Conditioned):
@@ -114,3 +117,21 @@ class EC2NodeClass(CustomResource):
             and found.status == "True"
             and (found.observed_generation or 0) == self.metadata.generation
         )
+
+
+class _Identity(Model):
+    role: str | None = None
+    instance_profile: str | None = None
+
+
+class ClassOutline(KubeObject):
+    """As much of an EC2NodeClass as can be read whatever else is wrong with it."""
+
+    API_VERSION, KIND, PLURAL = EC2NodeClass.API_VERSION, EC2NodeClass.KIND, EC2NodeClass.PLURAL
+
+    spec: _Identity = Field(default_factory=_Identity)
+    status: _Identity = Field(default_factory=_Identity)
+
+    @property
+    def profiles(self) -> set[str]:
+        return {name for name in (self.spec.instance_profile, self.status.instance_profile) if name}

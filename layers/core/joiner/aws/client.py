@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from mypy_boto3_eks import EKSClient
     from mypy_boto3_iam import IAMClient
     from mypy_boto3_lambda import LambdaClient
+    from mypy_boto3_license_manager import LicenseManagerClient
     from mypy_boto3_pricing import PricingClient
+    from mypy_boto3_resource_groups import ResourceGroupsClient
     from mypy_boto3_sqs import SQSClient
     from mypy_boto3_ssm import SSMClient
     from mypy_boto3_sts import STSClient
@@ -71,6 +73,16 @@ class Aws:
     def lambda_(self) -> LambdaClient:
         with self._lock:
             return self.session.client("lambda", config=_CONFIG)
+
+    @cached_property
+    def license_manager(self) -> LicenseManagerClient:
+        with self._lock:
+            return self.session.client("license-manager", config=_CONFIG)
+
+    @cached_property
+    def resource_groups(self) -> ResourceGroupsClient:
+        with self._lock:
+            return self.session.client("resource-groups", config=_CONFIG)
 
     @cached_property
     def sts(self) -> STSClient:

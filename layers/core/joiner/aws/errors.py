@@ -49,3 +49,14 @@ def translated() -> Iterator[None]:
         raise AwsError(code, message) from error
     except BotoCoreError as error:
         raise OutcomeUnknown(type(error).__name__, str(error)) from error
+
+
+@contextmanager
+def tolerating(*codes: str) -> Iterator[None]:
+    """As `translated`, but these refusals just end the block."""
+    try:
+        with translated():
+            yield
+    except AwsError as error:
+        if error.code not in codes:
+            raise

@@ -8,7 +8,7 @@ from joiner.api import labels
 from joiner.aws.client import Aws
 from joiner.aws.errors import THROTTLING_CODES, AwsError, OutcomeUnknown, Throttled, translated
 from joiner.aws.tags import tag_list
-from joiner.catalog.types import OfferingKey
+from joiner.catalog.types import CAPACITY_BLOCK, INTERRUPTIBLE, OfferingKey
 from joiner.launch.request import LaunchedInstance, LaunchRequest, Override
 
 ErrorKind = Literal["capacity", "template-missing", "throttled", "transient", "other"]
@@ -18,6 +18,10 @@ _NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 _CODES: dict[ErrorKind, frozenset[str]] = {
     "capacity": frozenset(
         {
+            "HostLimitExceeded",
+            "InstanceLimitExceeded",
+            "InsufficientCapacityOnHost",
+            "InsufficientHostCapacity",
             "InsufficientInstanceCapacity",
             "MaxFleetCountExceeded",
             "MaxSpotInstanceCountExceeded",
@@ -46,6 +50,10 @@ class LaunchError:
     message: str
     kind: ErrorKind
 
+    @property
+    def subnet_is_full(self) -> bool:
+        return self.code == _SUBNET_FULL
+
 
 @dataclass(frozen=True)
 class LaunchResult:
@@ -56,12 +64,12 @@ class LaunchResult:
     errors: tuple[LaunchError, ...] = ()
     # EC2 turned this call away, perhaps before it looked at the token. An earlier call with it may have launched.
     turned_away: bool = False
+    full_subnets: tuple[str, ...] = ()
 
 
 def launch(aws: Aws, request: LaunchRequest, *, token: str, count: int) -> LaunchResult:
     """Send the request exactly once. Raises Throttled, OutcomeUnknown or TokenMismatch; any refusal is a result."""
-    # If botocore tried again after a lost reply, a refusal of its second try would hide a launch by the first.
-    aws.ec2.meta.events.register_first("needs-retry.ec2.CreateFleet", _never, unique_id="joiner-one-fleet-try")
+    send_once(aws, "CreateFleet")
     try:
         with translated():
             reply = aws.ec2.create_fleet(**parameters(request, token, count))
@@ -75,18 +83,22 @@ def launch(aws: Aws, request: LaunchRequest, *, token: str, count: int) -> Launc
     return _result(request, reply, turned_away=False)
 
 
+def send_once(aws: Aws, operation: str) -> None:
+    """If botocore tried again after a lost reply, a refusal of its second try would hide a launch by the first."""
+    aws.ec2.meta.events.register_first(f"needs-retry.ec2.{operation}", _never, unique_id=f"joiner-one-{operation}")
+
+
 def _never(**_: object) -> Any:
     return False
 
 
 def parameters(request: LaunchRequest, token: str, count: int) -> dict[str, Any]:
+    market, options = _market(request)
     call: dict[str, Any] = {
+        **options,
         "Type": "instant",
         "ClientToken": token,
-        "TargetCapacitySpecification": {
-            "TotalTargetCapacity": count,
-            "DefaultTargetCapacityType": request.capacity_type,
-        },
+        "TargetCapacitySpecification": {"TotalTargetCapacity": count, "DefaultTargetCapacityType": market},
         "LaunchTemplateConfigs": [
             {
                 "LaunchTemplateSpecification": {"LaunchTemplateName": template.name, "Version": "$Latest"},
@@ -107,19 +119,26 @@ def parameters(request: LaunchRequest, token: str, count: int) -> dict[str, Any]
             {"ResourceType": kind, "Tags": tag_list(request.tags)} for kind in ("instance", "volume", "fleet")
         ],
     }
-    if request.capacity_type == labels.SPOT:
-        call["SpotOptions"] = {"AllocationStrategy": "price-capacity-optimized"}
-    else:
-        call["OnDemandOptions"] = {"AllocationStrategy": "lowest-price"}
     if request.context:
         call["Context"] = request.context
     return call
 
 
+def _market(request: LaunchRequest) -> tuple[str, dict[str, Any]]:
+    """Fleet's name for the capacity type, and its options. The template names the reservation."""
+    if request.capacity_type == labels.SPOT:
+        return labels.SPOT, {"SpotOptions": {"AllocationStrategy": "price-capacity-optimized"}}
+    if request.place.get(labels.RESERVATION_TYPE) == CAPACITY_BLOCK:
+        return CAPACITY_BLOCK, {}
+    if request.place.get(labels.RESERVATION_INTERRUPTIBLE) == "true":
+        return "reserved-capacity", {"ReservedCapacityOptions": {"ReservationTypes": [INTERRUPTIBLE]}}
+    return labels.ON_DEMAND, {"OnDemandOptions": {"AllocationStrategy": "lowest-price"}}
+
+
 def _result(request: LaunchRequest, reply: Mapping[str, Any], *, turned_away: bool) -> LaunchResult:
     instances = tuple(each for group in reply.get("Instances", ()) for each in _launched(request, group))
     entries = reply.get("Errors", ())
-    errors = [_error(entry.get("ErrorCode", "Unknown"), entry.get("ErrorMessage", "")) for entry in entries]
+    errors = [launch_error(entry.get("ErrorCode", "Unknown"), entry.get("ErrorMessage", "")) for entry in entries]
     # Fleet adds UnfulfillableCapacity to a fault in the request itself, and then it is no shortage.
     faulty = any(error.kind != "capacity" for error in errors)
     unavailable = [
@@ -130,10 +149,15 @@ def _result(request: LaunchRequest, reply: Mapping[str, Any], *, turned_away: bo
     ]
     if not instances and not errors:
         errors.append(LaunchError("EmptyFleet", "EC2 launched nothing and gave no reason", "transient"))
-    return LaunchResult(instances, tuple(dict.fromkeys(unavailable)), tuple(dict.fromkeys(errors)), turned_away)
+    full = {
+        each.subnet_id for entry in entries if entry.get("ErrorCode") == _SUBNET_FULL for each in _meant(request, entry)
+    }
+    return LaunchResult(
+        instances, tuple(dict.fromkeys(unavailable)), tuple(dict.fromkeys(errors)), turned_away, tuple(sorted(full))
+    )
 
 
-def _error(code: str, message: str) -> LaunchError:
+def launch_error(code: str, message: str) -> LaunchError:
     # IAM takes some seconds to show a new instance profile to EC2.
     if code == "InvalidParameterValue" and "iaminstanceprofile" in message.lower().replace(" ", ""):
         return LaunchError(code, message, "transient")
@@ -159,16 +183,10 @@ def _launched(request: LaunchRequest, group: Mapping[str, Any]) -> Iterator[Laun
     for instance_id in group.get("InstanceIds", ()):
         if len(meant) != 1:
             raise OutcomeUnknown("UnreadableReply", f"EC2 launched {instance_id} without saying from which override")
-        yield LaunchedInstance(
-            id=instance_id,
-            instance_type=meant[0].instance_type,
-            zone=meant[0].zone,
-            capacity_type=request.capacity_type,
-            image_id=meant[0].image_id,
-        )
+        yield request.launched(instance_id, meant[0])
 
 
 def _exhausted(request: LaunchRequest, entry: Mapping[str, Any]) -> list[OfferingKey]:
     if entry["ErrorCode"] == _NO_SPOT_ROLE:
         return [OfferingKey("*", "*", labels.SPOT)]
-    return [OfferingKey(each.instance_type, each.zone, request.capacity_type) for each in _meant(request, entry)]
+    return [request.offering(each) for each in _meant(request, entry)]

@@ -8,6 +8,7 @@ from joiner.api import labels
 from joiner.api.base import Time
 from joiner.aws.client import Aws
 from joiner.aws.errors import AwsError, translated
+from joiner.aws.placement import place_of
 from joiner.aws.tags import tag_list, tags_of, where
 from joiner.launch.request import LaunchedInstance
 
@@ -104,11 +105,13 @@ def _describe(aws: Aws, *filters: Any) -> list[Instance]:
 
 
 def _instance(raw: Mapping[str, Any]) -> Instance:
+    bought = labels.SPOT if raw.get("InstanceLifecycle") == "spot" else labels.ON_DEMAND
     return Instance(
         id=raw["InstanceId"],
         instance_type=raw["InstanceType"],
         zone=raw["Placement"]["AvailabilityZone"],
-        capacity_type=labels.SPOT if raw.get("InstanceLifecycle") == "spot" else labels.ON_DEMAND,
+        capacity_type=labels.RESERVED if raw.get("CapacityReservationId") else bought,
+        place=place_of(raw),
         image_id=raw["ImageId"],
         state=raw["State"]["Name"],
         launch_time=raw["LaunchTime"],

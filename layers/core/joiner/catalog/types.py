@@ -10,6 +10,18 @@ from joiner.catalog.facts import Facts
 
 _NO_FACTS = Facts(name="")
 
+# Values of the tenancy label.
+SHARED = "default"
+DEDICATED = "dedicated"
+HOST = "host"
+
+# EC2's names for the markets of special reservations.
+CAPACITY_BLOCK = "capacity-block"
+INTERRUPTIBLE = "interruptible-capacity-reservation"
+
+# The offering labels that neither the zone nor the capacity type settles. One launch has one value for each.
+PLACE_LABELS = labels.OFFERING_LABELS - {labels.REGION, labels.ZONE, labels.ZONE_ID, labels.CAPACITY_TYPE}
+
 
 class OfferingKey(NamedTuple):
     """Names offerings that have run out. `*` in a field stands for any value."""
@@ -17,7 +29,7 @@ class OfferingKey(NamedTuple):
     instance_type: str
     zone: str
     capacity_type: str
-    # A placement group, host group or reservation, where the shortage is confined to one.
+    # A placement group, host group, reservation or tenancy, where the shortage is confined to one.
     scope: str = "*"
 
 
@@ -30,6 +42,8 @@ class Offering:
     available: bool = True
     # How many more instances a reservation or a placement group can take; None where there is no known limit.
     remaining: int | None = None
+    # The ARN of the host resource group, which is no label.
+    host_group: str | None = None
 
     @property
     def zone(self) -> str:

@@ -6,11 +6,12 @@ from datetime import timedelta
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws.errors import AwsError
 from joiner.aws.functions import invoke_async
-from joiner.catalog.availability import with_unavailable
+from joiner.catalog.availability import Room, with_room, with_unavailable
 from joiner.catalog.resolve import instance_types, subnet_zones
 from joiner.catalog.snapshot import Catalog, UnreadableCatalog, bundled
 from joiner.catalog.types import InstanceType, OfferingKey
 from joiner.controllers.context import Context
+from joiner.controllers.room import room_for
 from joiner.store import catalog as store
 from joiner.store import offerings
 from joiner.store.table import UnknownVersion
@@ -24,18 +25,20 @@ _KEEP_SECONDS = 3600
 class _Resolved:
     inputs: object
     types: list[InstanceType]
-    unavailable: frozenset[OfferingKey]
-    marked: list[InstanceType]
+    # The shortages and counts last applied, and the result. One field, because threads share it.
+    marked: tuple[tuple[frozenset[OfferingKey], Room], list[InstanceType]]
 
 
-def instance_types_for(ctx: Context, node_class: EC2NodeClass) -> list[InstanceType]:
+def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: bool = False) -> list[InstanceType]:
     """The same list object for as long as nothing changes, so do not modify it. A class with no subnet has no type."""
     published = _published(ctx)
     if published is None:
         _ask_for_refresh(ctx)
     zones = subnet_zones(node_class)
-    inputs = (published, node_class.spec, node_class.status.amis, zones)
-    key = ("instance-types", node_class.name)
+    status = node_class.status
+    places = (zones, status.capacity_reservations, status.placement_group, status.host_resource_group)
+    inputs = (published, node_class.spec, status.amis, places)
+    key = ("instance-types", node_class.name, dedicated)
     resolved: _Resolved | None = ctx.cache.get(key)
     if resolved is None or resolved.inputs != inputs:
         types = instance_types(
@@ -44,13 +47,16 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass) -> list[InstanceT
             zones=zones,
             vm_memory_overhead=ctx.settings.vm_memory_overhead,
             reserved_enis=ctx.settings.reserved_enis,
+            dedicated=dedicated,
         )
-        resolved = _Resolved(inputs, types, frozenset(), types)
+        resolved = _Resolved(inputs, types, ((frozenset(), {}), types))
     ctx.cache.put(key, resolved, _KEEP_SECONDS)
-    unavailable = offerings.unavailable(ctx.table, ctx.now())
-    if unavailable != resolved.unavailable:
-        resolved.unavailable, resolved.marked = unavailable, with_unavailable(resolved.types, unavailable)
-    return resolved.marked
+    unavailable, room = offerings.unavailable(ctx.table, ctx.now()), room_for(ctx, node_class)
+    applied, marked = resolved.marked
+    if applied != (unavailable, room):
+        marked = with_unavailable(with_room(resolved.types, room), unavailable)
+        resolved.marked = (unavailable, room), marked
+    return marked
 
 
 def catalog_published(ctx: Context) -> bool:

@@ -13,12 +13,17 @@ from typing import Any
 from joiner.api import labels
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
-from joiner.aws import fleet, instances
+from joiner.api.quantity import PODS
+from joiner.aws import fleet, hosts, instances
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
-from joiner.controllers import reads
+from joiner.catalog.markets import asks_for_dedicated
+from joiner.controllers import reads, room
 from joiner.controllers.context import Context
+from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
 from joiner.controllers.templates import forget_templates, prepare_launch
+from joiner.kube.errors import KubeError
+from joiner.launch.interfaces import addresses_needed
 from joiner.launch.request import LaunchedInstance, LaunchRequest, NoOffering
 from joiner.store.launches import Launch
 from joiner.store.offerings import mark_unavailable
@@ -26,6 +31,8 @@ from joiner.store.offerings import mark_unavailable
 _KEPT_FOR = timedelta(days=2)
 # A call that starts with less time than this might still be on its way when another invocation takes over.
 _SECONDS_FOR_A_CALL = 5
+# RunInstances tries one type and zone at a time, and EC2 allows a burst of five such calls.
+_TRIES_ON_HOSTS = 4
 
 
 class _Overtaken(Exception):
@@ -72,8 +79,10 @@ class _Attempt:
             nothing_to_replay = self._record.in_doubt_since is not None and self._record.request is None
             if nothing_to_replay and self._recovered():
                 return self._record
-            if self._try():
-                self._try()
+            on_hosts = self._class is not None and self._class.spec.host_resource_group_terms
+            for _ in range(_TRIES_ON_HOSTS if on_hosts else 2):
+                if not self._try():
+                    break
         except _Overtaken:
             return None
         return self._record
@@ -89,8 +98,9 @@ class _Attempt:
         if self._ctx.seconds_left() < _SECONDS_FOR_A_CALL:
             return False
         self._save(request=request, claims=names, in_doubt_since=doubt or time.time(), busy_until=self._ctx.deadline)
+        launch = hosts.launch if request.host_group else fleet.launch
         try:
-            result = fleet.launch(self._ctx.aws, request, token=self._record.token, count=len(names))
+            result = launch(self._ctx.aws, request, token=self._record.token, count=len(names))
         except Throttled as error:
             self._ctx.metric("LaunchesThrottled", 1)
             self._save(request=request if doubt else None, in_doubt_since=doubt, failure=str(error))
@@ -109,10 +119,12 @@ class _Attempt:
             self._give_up(f"EC2NodeClass {self._claims[0].node_class_name} is not ready")
         else:
             try:
-                types = instance_types_for(self._ctx, self._class)
-                return prepare_launch(self._ctx, self._claims[0], self._class, types, self._record.key)
+                claim = self._claims[0]
+                types = instance_types_for(self._ctx, self._class, dedicated=asks_for_dedicated(claim.requirements))
+                return prepare_launch(self._ctx, claim, self._class, types, self._record.key, len(names))
             except NoOffering as error:
-                self._give_up(error.reason)
+                last = self._record.failure
+                self._give_up(f"{error.reason} (EC2 last said {last})" if self._record.attempt else error.reason)
             except (Throttled, OutcomeUnknown) as error:
                 self._save(failure=str(error))
             except AwsError as error:
@@ -122,15 +134,23 @@ class _Attempt:
     def _answered(self, request: LaunchRequest, result: fleet.LaunchResult, *, was_in_doubt: bool) -> bool:
         ctx, kinds = self._ctx, {error.kind for error in result.errors}
         failure = "; ".join(list({each.code: f"{each.code}: {each.message}" for each in result.errors}.values())[:3])
-        if result.unavailable:
+        unavailable = result.unavailable
+        if request.capacity_type == labels.RESERVED and "other" in kinds:
+            # A reservation that the image does not match, say, must not keep pods from the other markets.
+            unavailable = tuple(map(request.offering, request.overrides))
+        if unavailable:
             until = ctx.now() + timedelta(seconds=ctx.settings.unavailable_seconds)
-            mark_unavailable(ctx.table, result.unavailable, until, failure[:200])
+            mark_unavailable(ctx.table, unavailable, until, failure[:200])
         if "template-missing" in kinds:
             forget_templates(ctx, request)
+        self._count(result)
         if result.instances:
             self._settle(self._record.claims, result.instances, failure or "EC2 launched fewer than it was asked for")
         elif was_in_doubt and result.turned_away:
             self._refused_in_doubt(failure)
+        elif kinds == {"capacity"} and request.host_group:
+            self._failed(failure, **self._new_token())
+            return not self._record.settled
         elif kinds == {"capacity"}:
             self._settle((), (), failure)
         elif "throttled" in kinds:
@@ -140,6 +160,20 @@ class _Attempt:
             self._failed(failure, **self._new_token())
             return "template-missing" in kinds and not self._record.settled
         return False
+
+    def _count(self, result: fleet.LaunchResult) -> None:
+        ctx, node_class = self._ctx, self._class
+        if node_class is None:
+            return
+        for subnet in result.full_subnets:
+            tell(ctx, node_class, "SubnetFull", f"Subnet {subnet} has too few free addresses for a node", warning=True)
+        try:
+            pods = self._claims[0].spec.resources.requests.get(PODS, 0)
+            addresses = addresses_needed(node_class.spec, pods, ipv6=ctx.cluster.ipv6)
+            room.note_launch(ctx, node_class, result.instances, addresses, result.full_subnets)
+        except (AwsError, KubeError) as error:
+            # Recording the instances matters more, and the next look-up counts again.
+            ctx.log.warning("Could not count a launch", launch=self._record.key, error=str(error))
 
     def _refused_in_doubt(self, failure: str) -> None:
         """The refusal says nothing of an earlier call, so only the tag can tell, once Describe has caught up."""

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from joiner.api.base import Condition, condition, merge_conditions
+from joiner.api.base import Condition, Json, condition, merge_conditions
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
 from joiner.controllers.context import Context
-from joiner.controllers.nodeclass_discovery import LOOKUPS, Lookup, Unresolved
+from joiner.controllers.lookup import Lookup, Unresolved
+from joiner.controllers.nodeclass_deletion import hold
+from joiner.controllers.nodeclass_discovery import LOOKUPS
 from joiner.kube.errors import Conflict, NotFound
-from joiner.launch.validation import problem, unsupported
+from joiner.launch.validation import launchable, problem
 
 _READY = "Ready"
 _VALID = "ValidationSucceeded"
@@ -23,8 +25,7 @@ _WRITE_ATTEMPTS = 3
 
 def ensure_resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     """For the launch path: no call at all while the class is Ready for its generation."""
-    # Karpenter may have left a class Ready that uses more than Joiner can honour.
-    return node_class if node_class.ready and not unsupported(node_class) else resolve(ctx, node_class)
+    return node_class if launchable(node_class) else resolve(ctx, node_class)
 
 
 def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
@@ -32,11 +33,16 @@ def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     if ctx.read_only:
         return _resolved(ctx, node_class)
     for _ in range(_WRITE_ATTEMPTS):
-        resolved = _resolved(ctx, node_class)
-        if resolved.status == node_class.status:
+        if node_class.deleting:
+            # It launches nothing more, and its profile must not be made again.
             return node_class
         try:
-            written = ctx.kube.patch_status(node_class, resolved.status.wire())
+            # Before any look-up, since one of them creates the profile that the finalizer is there to delete.
+            node_class = hold(ctx, node_class)
+            resolved = _resolved(ctx, node_class)
+            if resolved.status == node_class.status:
+                return node_class
+            written = ctx.kube.patch_status(node_class, _replacing(node_class.status.wire(), resolved.status.wire()))
         except (Conflict, NotFound):
             current = ctx.kube.get(EC2NodeClass, node_class.name)
             if current is None:
@@ -52,15 +58,25 @@ def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     return _resolved(ctx, node_class)
 
 
+def _replacing(old: Json, new: Json) -> Json:
+    """A merge patch keeps whatever it does not mention, such as the group of a selector that has been removed."""
+    changed = {
+        name: _replacing(old[name], value) if isinstance(old.get(name), dict) else value for name, value in new.items()
+    }
+    return dict.fromkeys(old) | changed
+
+
 def _resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     fault = problem(node_class, ctx.cluster)
     conditions = [condition(_VALID, False, *fault) if fault else condition(_VALID, True)]
     fields: dict[str, Any] = {}
+    # A little short, or the answers that one sweep keeps would outlast the start of the next.
+    seconds = ctx.settings.discovery_cache_seconds * 0.9
     for lookup in LOOKUPS:
         # A failure is not kept, and a new generation is a new key: both are looked up again at once.
         key = (lookup.condition, node_class.metadata.uid, node_class.metadata.generation, ctx.cluster.version)
         try:
-            found = ctx.cache.fetch(key, ctx.settings.discovery_cache_seconds, partial(lookup.find, ctx, node_class))
+            found = ctx.cache.fetch(key, seconds, partial(lookup.find, ctx, node_class))
         except Unresolved as error:
             conditions.append(condition(lookup.condition, False, error.reason, str(error)))
         except AwsError as error:
@@ -78,7 +94,10 @@ def _after_failure(ctx: Context, node_class: EC2NodeClass, lookup: Lookup, error
     # A passing failure says nothing against an answer for this same spec, and must not stop launches.
     known = node_class.status.condition(lookup.condition)
     if known and known.observed_generation == node_class.metadata.generation:
-        return known
+        # Karpenter reports its placement group ready without storing it.
+        unstored = known.status == "True" and getattr(node_class.status, lookup.status_field) is None
+        if not unstored:
+            return known
     return condition(lookup.condition, None, "LookupFailed", str(error))
 
 

@@ -1,43 +1,55 @@
-"""Turning a claim into a Fleet request whose launch templates exist."""
+"""Turning a claim into a request whose launch templates exist."""
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from joiner.api import labels
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws import templates as ec2_templates
 from joiner.catalog.types import InstanceType
+from joiner.controllers import room
 from joiner.controllers.context import Context
-from joiner.controllers.nodeclass_discovery import free_addresses
-from joiner.launch.choice import choose
+from joiner.launch.choice import Choice, Crowding, choose
 from joiner.launch.request import LaunchRequest, NoOffering, TemplateUse
 from joiner.launch.tags import launch_tags
 from joiner.launch.template import Template, template_for
 from joiner.launch.userdata import UserDataError
-from joiner.launch.validation import unsupported
+from joiner.launch.validation import launchable
+from joiner.store.room import GroupMembers
 from joiner.store.templates import TemplateRecord
 
 # A template's record is read, and its last use written, at most this often. The record may lag by twice as much.
 USE_RESOLUTION = timedelta(minutes=15)
+# If the first launch into a cluster group has come to nothing after this long, another zone may be tried.
+_ZONE_HELD_FOR = timedelta(seconds=30)
 
 
 def prepare_launch(
-    ctx: Context, claim: NodeClaim, node_class: EC2NodeClass, types: Sequence[InstanceType], launch_id: str
+    ctx: Context,
+    claim: NodeClaim,
+    node_class: EC2NodeClass,
+    types: Sequence[InstanceType],
+    launch_id: str,
+    count: int = 1,
 ) -> LaunchRequest:
     """Launches nothing. Raises NoOffering, or an AwsError if a template cannot be created."""
-    if not node_class.ready or unsupported(node_class):
+    if not launchable(node_class):
         raise NoOffering(f"EC2NodeClass {node_class.name} is not ready")
-    choice = choose(claim, node_class, types, free_addresses(ctx, node_class))
-    cluster = ctx.cluster
+    choice, cluster = _choose(ctx, claim, node_class, types, count), ctx.cluster
     try:
-        templates = [template_for(claim, node_class, cluster, each, choice.capacity_type) for each in choice.overrides]
+        templates = [
+            template_for(claim, node_class, cluster, each, choice.capacity_type, choice.place)
+            for each in choice.overrides
+        ]
     except UserDataError as error:
         # The class passed alone, so the pool's labels and taints are what took it over the limit.
         raise NoOffering(
             f"EC2NodeClass {node_class.name} with the labels and taints of {claim.name}: {error}"
         ) from None
     _ensure(ctx, templates, node_class)
+    hosts = node_class.status.host_resource_group
     return LaunchRequest(
         capacity_type=choice.capacity_type,
         templates=tuple(
@@ -46,7 +58,34 @@ def prepare_launch(
         ),
         tags=launch_tags(node_class, cluster, claim.pool_name or "") | {labels.LAUNCH_ID: launch_id},
         context=node_class.spec.context,
+        place=choice.place,
+        host_group=hosts.arn if hosts else None,
+        interfaces=templates[0].data.get("NetworkInterfaces", ()) if hosts else (),
     )
+
+
+def _choose(
+    ctx: Context, claim: NodeClaim, node_class: EC2NodeClass, types: Sequence[InstanceType], count: int
+) -> Choice:
+    free, group = room.free_addresses(ctx, node_class), node_class.status.placement_group
+    pick = partial(choose, claim, node_class, types, free, count=count, ipv6=ctx.cluster.ipv6)
+    if group is None or group.strategy not in ("cluster", "partition"):
+        return pick()
+    choices = []
+
+    # Written before the launch, so that launches side by side agree on a zone and take different partitions.
+    def book(old: GroupMembers | None) -> GroupMembers | None:
+        members = old or GroupMembers()
+        zone = members.zone(ctx.now()) if group.strategy == "cluster" else None
+        choices.append(choice := pick(crowding=Crowding(members.by_partition, zone)))
+        if partition := choice.place.get(labels.PLACEMENT_GROUP_PARTITION):
+            booked = {partition: members.by_partition.get(partition, 0) + count}
+            return members.model_copy(update={"by_partition": members.by_partition | booked})
+        chosen = next(iter(choice.overrides.values()))[0].zone
+        return None if zone else GroupMembers(chosen_zone=chosen, chosen_until=ctx.now() + _ZONE_HELD_FOR)
+
+    room.change(ctx, GroupMembers, group.id, book)
+    return choices[-1]
 
 
 def forget_templates(ctx: Context, request: LaunchRequest) -> None:

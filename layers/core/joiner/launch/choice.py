@@ -6,14 +6,18 @@ Fleet picks among the overrides on price and spare capacity alone, so every one 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.quantity import PODS, fits
 from joiner.api.requirements import Requirements
-from joiner.catalog.types import InstanceType, Offering
+from joiner.catalog.hardware import efa_only_count
+from joiner.catalog.resources import EFA
+from joiner.catalog.types import DEDICATED, PLACE_LABELS, InstanceType, Offering
 from joiner.launch.images import image_chooser
+from joiner.launch.interfaces import addresses_needed
 from joiner.launch.request import NoOffering, Override
 from joiner.launch.subnets import FreeAddresses, holds, roomiest
 from joiner.launch.template import Shape, shape_of
@@ -43,26 +47,72 @@ class Choice:
     capacity_type: str
     # One entry for each launch template, that of the cheapest override first.
     overrides: dict[Shape, list[Override]]
+    # The `PLACE_LABELS` of every instance that comes of it.
+    place: dict[str, str]
 
 
-def choose(claim: NodeClaim, node_class: EC2NodeClass, types: Sequence[InstanceType], free: FreeAddresses) -> Choice:
-    """Raises NoOffering when nothing available satisfies the claim."""
+class Crowding(NamedTuple):
+    """What a placement group's present members mean for the next."""
+
+    by_partition: Mapping[str, int]
+    # Of a cluster group.
+    zone: str | None = None
+
+
+def choose(
+    claim: NodeClaim,
+    node_class: EC2NodeClass,
+    types: Sequence[InstanceType],
+    free: FreeAddresses,
+    *,
+    count: int = 1,
+    ipv6: bool = False,
+    crowding: Crowding | None = None,
+) -> Choice:
+    """For `count` claims like this one. Raises NoOffering when nothing available satisfies it."""
     options = _options(claim, node_class, types, free)
+    if crowding and crowding.zone:
+        options = [each for each in options if each.offering.zone == crowding.zone]
+        if not options:
+            raise NoOffering(f"the cluster placement group is in {crowding.zone}, where nothing suitable is available")
     floors = _floors(claim)
     # One call buys in one market, so this floor counts the markets that there are to choose from.
     if len({each.offering.capacity_type for each in options}) < floors.pop(labels.CAPACITY_TYPE, 0):
         raise NoOffering(f"too few values of {labels.CAPACITY_TYPE} are available to meet its minValues")
+    per_node = addresses_needed(node_class.spec, claim.spec.resources.requests.get(PODS, 0), ipv6=ipv6)
     # Counts of addresses are up to a minute old, so when every subnet looks full EC2 has the last word.
-    for addresses in (claim.spec.resources.requests.get(PODS, 0) + 1, 1, 0):
+    for addresses in dict.fromkeys((count * per_node, per_node, 1, 0)):
         roomy = [each for each in options if holds(each.subnet_id, free, addresses)]
         if not floors:
             roomy = _without_dear_spot(_without_exotic(roomy))
-        for capacity_type in (labels.SPOT, labels.ON_DEMAND):
-            market = [each for each in roomy if each.offering.capacity_type == capacity_type]
-            if market and (needed := _needed(market, floors)):
-                return _choice(capacity_type, _bounded(market, needed))
+        for market in _markets(roomy, node_class, crowding.by_partition if crowding else {}):
+            if needed := _needed(market, floors):
+                # RunInstances takes one type and one subnet.
+                return _choice(market[:1] if node_class.spec.host_resource_group_terms else _bounded(market, needed))
     wanted = ", ".join(f"{count} of {key}" for key, count in floors.items())
     raise NoOffering(f"the available offerings cannot meet minValues ({wanted}) in one request")
+
+
+def _markets(
+    options: Iterable[_Option], node_class: EC2NodeClass, by_partition: Mapping[str, int]
+) -> list[list[_Option]]:
+    """The options in sets that can share a request, the preferred first. Among equals that is the cheapest."""
+    group = node_class.status.placement_group
+    one_zone = group is not None and group.strategy == "cluster"
+    keys = (labels.CAPACITY_TYPE, *sorted(PLACE_LABELS), *([labels.ZONE] if one_zone else ()))
+    markets: dict[tuple[str | None, ...], list[_Option]] = {}
+    for each in options:
+        markets.setdefault(tuple(map(each.offering.labels.get, keys)), []).append(each)
+
+    def rank(market: list[_Option]) -> tuple[int, bool, int]:
+        own = market[0].offering.labels
+        return (
+            labels.CAPACITY_TYPES.index(own[labels.CAPACITY_TYPE]),
+            own.get(labels.TENANCY) == DEDICATED,
+            by_partition.get(own.get(labels.PLACEMENT_GROUP_PARTITION, ""), 0),
+        )
+
+    return sorted(markets.values(), key=rank)
 
 
 def _options(
@@ -81,8 +131,9 @@ def _options(
     ]
     if not suitable:
         raise NoOffering("no instance type meets the claim's requirements and requests and has an image in its class")
+    efa = bool(claim.spec.resources.requests.get(EFA)) and not efa_only_count(node_class.spec)
     options = [
-        _Option(each, offering, shape_of(each), subnets[offering.zone], image_id)
+        _Option(each, offering, shape_of(each, efa=efa), subnets[offering.zone], image_id)
         for each, image_id in suitable
         for offering in each.offerings
         if offering.available and offering.zone in subnets and of_offering.matches(offering.labels)
@@ -109,13 +160,16 @@ def _floors(claim: NodeClaim) -> dict[str, int]:
 
 
 def _without_exotic(options: list[_Option]) -> list[_Option]:
-    """Metal boots slowly, and accelerators are for the pods that need them."""
+    """Metal boots slowly, and accelerators are for the pods that need them. A reservation is used whatever its type."""
     ordinary = [
         each
         for each in options
-        if "metal" not in each.instance_type.name
-        and labels.GPU_COUNT not in each.instance_type.labels
-        and labels.ACCELERATOR_COUNT not in each.instance_type.labels
+        if each.offering.capacity_type == labels.RESERVED
+        or (
+            "metal" not in each.instance_type.name
+            and labels.GPU_COUNT not in each.instance_type.labels
+            and labels.ACCELERATOR_COUNT not in each.instance_type.labels
+        )
     ]
     return ordinary or options
 
@@ -161,7 +215,7 @@ def _bounded(options: Sequence[_Option], needed: Sequence[_Option]) -> list[_Opt
     return [each for each in options if each in kept]
 
 
-def _choice(capacity_type: str, options: Iterable[_Option]) -> Choice:
+def _choice(options: Sequence[_Option]) -> Choice:
     overrides: dict[Shape, list[Override]] = {}
     for each in options:
         overrides.setdefault(each.shape, []).append(
@@ -172,4 +226,6 @@ def _choice(capacity_type: str, options: Iterable[_Option]) -> Choice:
                 image_id=each.image_id,
             )
         )
-    return Choice(capacity_type, overrides)
+    offering = options[0].offering
+    place = {key: value for key, value in offering.labels.items() if key in PLACE_LABELS}
+    return Choice(offering.capacity_type, overrides, place)

@@ -1,6 +1,10 @@
 """What is asked of EC2, and what comes back. A request is stored and replayed, so it holds no user data."""
 
-from joiner.api.base import Model
+from pydantic import Field
+
+from joiner.api import labels
+from joiner.api.base import Json, Model
+from joiner.catalog.types import DEDICATED, OfferingKey
 
 
 class NoOffering(Exception):
@@ -24,6 +28,17 @@ class TemplateUse(Model):
     overrides: tuple[Override, ...]
 
 
+class LaunchedInstance(Model):
+    id: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    image_id: str
+    subnet_id: str | None = None
+    # Its `PLACE_LABELS`: tenancy, reservation, placement group and partition.
+    place: dict[str, str] = Field(default_factory=dict)
+
+
 class LaunchRequest(Model):
     """Everything for the call but the client token and the count."""
 
@@ -31,15 +46,29 @@ class LaunchRequest(Model):
     templates: tuple[TemplateUse, ...]
     tags: dict[str, str]
     context: str | None = None
+    place: dict[str, str] = Field(default_factory=dict)
+    # Set for a launch on dedicated hosts, which has one override and repeats its template's interfaces.
+    host_group: str | None = None
+    interfaces: tuple[Json, ...] = ()
 
     @property
     def overrides(self) -> list[Override]:
         return [override for template in self.templates for override in template.overrides]
 
+    def offering(self, override: Override) -> OfferingKey:
+        """What has run out, if EC2 has no room for this override."""
+        place = self.place
+        scope = self.host_group or place.get(labels.RESERVATION_ID) or place.get(labels.PLACEMENT_GROUP_ID)
+        tenancy = DEDICATED if place.get(labels.TENANCY) == DEDICATED else "*"
+        return OfferingKey(override.instance_type, override.zone, self.capacity_type, scope or tenancy)
 
-class LaunchedInstance(Model):
-    id: str
-    instance_type: str
-    zone: str
-    capacity_type: str
-    image_id: str
+    def launched(self, instance_id: str, override: Override) -> LaunchedInstance:
+        return LaunchedInstance(
+            id=instance_id,
+            instance_type=override.instance_type,
+            zone=override.zone,
+            capacity_type=self.capacity_type,
+            image_id=override.image_id,
+            subnet_id=override.subnet_id,
+            place=self.place,
+        )

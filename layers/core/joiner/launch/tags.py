@@ -1,5 +1,7 @@
 """The tags on what Joiner creates. Its permissions and its clean-up both go by them."""
 
+from collections.abc import Mapping
+
 from joiner.api import labels
 from joiner.api.cluster import ClusterInfo
 from joiner.api.nodeclass import EC2NodeClass
@@ -15,6 +17,16 @@ def launch_tags(node_class: EC2NodeClass, cluster: ClusterInfo, pool: str) -> di
 def profile_tags(node_class: EC2NodeClass, cluster: ClusterInfo) -> dict[str, str]:
     # IAM is global, and two regions may each have a cluster of this name.
     return _owned(node_class, cluster) | {labels.REGION: cluster.region}
+
+
+def owns_profile(tags: Mapping[str, str], cluster: ClusterInfo) -> bool:
+    ours = {labels.cluster_tag(cluster.name): "owned", labels.REGION: cluster.region}
+    return ours.items() <= tags.items() and labels.NODE_CLASS in tags
+
+
+def profile_path(cluster: ClusterInfo, class_uid: str = "") -> str:
+    """Karpenter's, so that each finds the other's. Without a class, the prefix of all the cluster's."""
+    return f"/karpenter/{cluster.region}/{cluster.name}/" + (f"{class_uid}/" if class_uid else "")
 
 
 def _owned(node_class: EC2NodeClass, cluster: ClusterInfo) -> dict[str, str]:

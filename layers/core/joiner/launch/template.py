@@ -7,6 +7,7 @@ import base64
 import hashlib
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -18,8 +19,10 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.quantity import GIB, PODS, parse_quantity
 from joiner.catalog.families import FAMILIES
-from joiner.catalog.types import InstanceType
+from joiner.catalog.hardware import efa_cards
+from joiner.catalog.types import CAPACITY_BLOCK, HOST, INTERRUPTIBLE, SHARED, InstanceType
 from joiner.launch import userdata
+from joiner.launch.interfaces import network
 from joiner.launch.tags import launch_tags
 
 NAME_PREFIX = "joiner/"
@@ -32,10 +35,11 @@ class Shape(NamedTuple):
     """All that a template takes from an instance type. Types of one shape share a template."""
 
     max_pods: int
+    efa_cards: tuple[int, ...] = ()
 
 
-def shape_of(instance_type: InstanceType) -> Shape:
-    return Shape(instance_type.capacity[PODS])
+def shape_of(instance_type: InstanceType, *, efa: bool = False) -> Shape:
+    return Shape(instance_type.capacity[PODS], efa_cards(instance_type.facts) if efa else ())
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,14 @@ class Template:
 
 
 def template_for(
-    claim: NodeClaim, node_class: EC2NodeClass, cluster: ClusterInfo, shape: Shape, capacity_type: str
+    claim: NodeClaim,
+    node_class: EC2NodeClass,
+    cluster: ClusterInfo,
+    shape: Shape,
+    capacity_type: str,
+    place: Mapping[str, str] | None = None,
 ) -> Template:
-    """Raises UserDataError."""
+    """`place` has the launch's `PLACE_LABELS`. Raises UserDataError."""
     spec = node_class.spec
     text = userdata.render(
         node_class,
@@ -72,14 +81,17 @@ def template_for(
         # An account's default may turn metadata tags on, and those cannot have the `/` that our keys do.
         "MetadataOptions": _for_ec2(spec.metadata_options.wire()) | {"InstanceMetadataTags": "disabled"},
         "Monitoring": {"Enabled": bool(spec.detailed_monitoring)},
-        # Or the node could take up an open reservation that was bought for something else.
-        "CapacityReservationSpecification": {"CapacityReservationPreference": "none"},
         "TagSpecifications": [
             {"ResourceType": kind, "Tags": [{"Key": key, "Value": value} for key, value in sorted(tags.items())]}
             for kind in tagged
         ],
-        **_network(node_class),
+        **network(node_class, shape.efa_cards, ipv6=cluster.ipv6),
+        **_placement(node_class, place or {}),
+        **_reservation(place or {}),
     }
+    # Off is the default, and types without the feature may refuse to hear of it.
+    if spec.cpu_options and spec.cpu_options.nested_virtualization == "enabled":
+        data["CpuOptions"] = {"NestedVirtualization": "enabled"}
     return Template(data, tags)
 
 
@@ -102,11 +114,34 @@ def _disks(node_class: EC2NodeClass) -> list[Json]:
     return disks
 
 
-def _network(node_class: EC2NodeClass) -> Json:
-    groups = sorted(group.id for group in node_class.status.security_groups)
-    public = node_class.spec.associate_public_ip_address
-    if public is None:
-        return {"SecurityGroupIds": groups}
-    # Only an interface can overrule the subnet's setting, and EC2 then wants the groups on the interface.
-    primary = {"DeviceIndex": 0, "AssociatePublicIpAddress": public, "Groups": groups, "DeleteOnTermination": True}
-    return {"NetworkInterfaces": [primary]}
+def _placement(node_class: EC2NodeClass, place: Mapping[str, str]) -> Json:
+    status, placement = node_class.status, dict[str, object]()
+    if place.get(labels.TENANCY, SHARED) != SHARED:
+        placement["Tenancy"] = place[labels.TENANCY]
+    if status.host_resource_group:
+        placement |= {"Tenancy": HOST, "HostResourceGroupArn": status.host_resource_group.arn}
+    if status.placement_group:
+        placement["GroupId"] = status.placement_group.id
+    if partition := place.get(labels.PLACEMENT_GROUP_PARTITION):
+        placement["PartitionNumber"] = int(partition)
+    licenses = [{"LicenseConfigurationArn": arn} for arn in status.licenses]
+    return {name: value for name, value in (("Placement", placement), ("LicenseSpecifications", licenses)) if value}
+
+
+def _reservation(place: Mapping[str, str]) -> Json:
+    if place.get(labels.TENANCY) == HOST:
+        return {}
+    if labels.RESERVATION_ID not in place:
+        # Or the node could take up an open reservation that was bought for something else.
+        return {"CapacityReservationSpecification": {"CapacityReservationPreference": "none"}}
+    found: Json = {
+        "CapacityReservationSpecification": {
+            "CapacityReservationPreference": "capacity-reservations-only",
+            "CapacityReservationTarget": {"CapacityReservationId": place[labels.RESERVATION_ID]},
+        }
+    }
+    if place.get(labels.RESERVATION_TYPE) == CAPACITY_BLOCK:
+        found["InstanceMarketOptions"] = {"MarketType": CAPACITY_BLOCK}
+    elif place.get(labels.RESERVATION_INTERRUPTIBLE) == "true":
+        found["InstanceMarketOptions"] = {"MarketType": INTERRUPTIBLE}
+    return found

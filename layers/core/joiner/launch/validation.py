@@ -7,26 +7,6 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.launch import userdata
 from joiner.launch.tags import MAX_USER_TAGS
 
-# A list of what is acted on, so that a field added to the model blocks launches until it is added here too.
-_ACTED_ON = frozenset(
-    {
-        "amiFamily",
-        "amiSelectorTerms",
-        "associatePublicIPAddress",
-        "blockDeviceMappings",
-        "context",
-        "detailedMonitoring",
-        "instanceProfile",
-        "instanceStorePolicy",
-        "kubelet",
-        "metadataOptions",
-        "role",
-        "securityGroupSelectorTerms",
-        "subnetSelectorTerms",
-        "tags",
-        "userData",
-    }
-)
 _WIDEST_POD_LIMIT = 9999
 
 
@@ -36,16 +16,35 @@ class Problem(NamedTuple):
 
 
 def unsupported(node_class: EC2NodeClass) -> list[str]:
-    """The family and the fields that the class uses and Joiner does not act on."""
+    """What the class uses and Joiner does not know, as under a later release's CRD."""
     family = [] if node_class.family in userdata.FORMATS else [f"the AMI family {node_class.family}"]
-    used = [name for name, value in node_class.spec.wire().items() if value not in ([], {})]
-    return family + [f"spec.{name}" for name in used if name not in _ACTED_ON]
+    return family + node_class.unknown_fields
+
+
+def launchable(node_class: EC2NodeClass) -> bool:
+    """Ready is not enough: Karpenter may have left it on a class whose status lacks what Joiner launches with."""
+    spec, status = node_class.spec, node_class.status
+    selectors = (
+        (spec.placement_group_terms, status.placement_group),
+        (spec.host_resource_group_terms, status.host_resource_group),
+        (spec.license_terms, status.licenses),
+    )
+    resolved = all(bool(terms) == bool(found) for terms, found in selectors)
+    return node_class.ready and resolved and not unsupported(node_class)
 
 
 def problem(node_class: EC2NodeClass, cluster: ClusterInfo) -> Problem | None:
-    if missing := unsupported(node_class) + (["IPv6 clusters"] if cluster.ipv6 else []):
-        return Problem("Unsupported", f"Joiner does not yet support {', '.join(missing)}")
+    if missing := unsupported(node_class):
+        return Problem("Unsupported", f"Joiner does not know {', '.join(missing)}, and launches nothing without it")
     spec = node_class.spec
+    if spec.context and spec.host_resource_group_terms:
+        return Problem("InvalidContext", "spec.context is a field of EC2 Fleet, which does not launch on hosts")
+    primary = next((each for each in spec.interfaces if not each.network_card_index and not each.device_index), None)
+    if cluster.ipv6 and primary and primary.ipv6_address_count == 0:
+        return Problem("InvalidNetworkInterface", "in an IPv6 cluster the primary interface needs an ipv6AddressCount")
+    addressed = [each for each in spec.interfaces if each.interface_type == "interface"]
+    if spec.associate_public_ip_address and len(addressed) > 1:
+        return Problem("InvalidNetworkInterface", "EC2 refuses associatePublicIPAddress with several IP interfaces")
     if len(spec.tags) > MAX_USER_TAGS:
         return Problem("InvalidTags", f"spec.tags has {len(spec.tags)} tags, and there is room for {MAX_USER_TAGS}")
     if reserved := [key for key in spec.tags if key.lower().startswith("aws:")]:

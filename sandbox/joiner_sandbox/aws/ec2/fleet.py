@@ -21,6 +21,8 @@ _STRATEGIES = {
     "spot": ("SpotOptions", {*_PRICED, "capacity-optimized-prioritized"}),
     "on-demand": ("OnDemandOptions", {"lowest-price", "prioritized"}),
 }
+# The market that the template must name, for each capacity type that is neither of those.
+_RESERVED_MARKETS = {"capacity-block": "capacity-block", "reserved-capacity": "interruptible-capacity-reservation"}
 _OVERRIDDEN = ("InstanceType", "ImageId", "BlockDeviceMappings", "IamInstanceProfile", "MetadataOptions", "KeyName")
 
 
@@ -95,6 +97,7 @@ class Fleet:
                 if "InstanceRequirements" in override or override.get("WeightedCapacity", 1) != 1:
                     raise ApiError("NotSimulated", "The sandbox simulates neither weights nor InstanceRequirements.")
                 data = _overridden(template.data, override)
+                _check_market(params, data)
                 # The reply names the template by id, however the request named it.
                 used = {"LaunchTemplateId": template.id, "Version": "1"}
                 echo = {
@@ -122,6 +125,7 @@ def _target(params: Params) -> tuple[str, int, str]:
         raise ApiError("NotSimulated", "The sandbox simulates only fleets of type instant.")
     target = params.get("TargetCapacitySpecification", {})
     capacity_type, wanted = target.get("DefaultTargetCapacityType"), target.get("TotalTargetCapacity", 0)
+    capacity_type = "on-demand" if capacity_type in _RESERVED_MARKETS else capacity_type
     if capacity_type not in _STRATEGIES or wanted < 1:
         message = "TotalTargetCapacity must be positive, and DefaultTargetCapacityType spot or on-demand."
         raise ApiError("InvalidTargetCapacitySpecification", message)
@@ -132,6 +136,15 @@ def _target(params: Params) -> tuple[str, int, str]:
     if strategy not in known:
         raise ApiError("InvalidParameterValue", f"'{strategy}' is not an allocation strategy for {capacity_type}.")
     return capacity_type, wanted, strategy
+
+
+def _check_market(params: Params, data: Params) -> None:
+    if "HostResourceGroupArn" in data.get("Placement", {}):
+        raise ApiError("NotSimulated", "AWS documents only RunInstances for host resource groups.")
+    wanted = _RESERVED_MARKETS.get(params["TargetCapacitySpecification"]["DefaultTargetCapacityType"])
+    named = data.get("InstanceMarketOptions", {}).get("MarketType")
+    if wanted != (named if named in _RESERVED_MARKETS.values() else None):
+        raise ApiError("InvalidParameterValue", "The template's market type does not suit DefaultTargetCapacityType.")
 
 
 def _overridden(data: Params, override: Params) -> Params:

@@ -14,12 +14,14 @@ _FILTERS: dict[str, Callable[[SimInstance], Any]] = {
     "availability-zone": lambda i: i.zone,
     "availability-zone-id": lambda i: i.zone_id,
     "client-token": lambda i: i.client_token,
+    "iam-instance-profile.arn": lambda i: i.instance_profile_arn,
     "image-id": lambda i: i.image_id,
     "instance-id": lambda i: i.id,
     "instance-lifecycle": lambda i: "spot" if i.capacity_type == "spot" else None,
     "instance-state-code": lambda i: _STATE_CODES[i.state],
     "instance-state-name": lambda i: i.state,
     "instance-type": lambda i: i.instance_type,
+    "placement-group-name": lambda i: i.placement.get("GroupName"),
     "private-dns-name": lambda i: i.private_dns_name,
     "private-ip-address": lambda i: i.private_ip,
     "subnet-id": lambda i: i.subnet_id,
@@ -92,6 +94,7 @@ def _state(instance: SimInstance) -> Params:
 def _render(instance: SimInstance) -> Params:
     data = instance.launch_data
     placement = {"Tenancy": "default", "AvailabilityZone": instance.zone, "AvailabilityZoneId": instance.zone_id}
+    market = data.get("InstanceMarketOptions", {}).get("MarketType")
     lasting = {
         "InstanceId": instance.id,
         "InstanceType": instance.instance_type,
@@ -99,10 +102,11 @@ def _render(instance: SimInstance) -> Params:
         "Architecture": instance.architecture,
         "State": _state(instance),
         "LaunchTime": instance.launched_at.replace(microsecond=0),
-        "InstanceLifecycle": "spot" if instance.capacity_type == "spot" else None,
+        "InstanceLifecycle": "spot" if instance.capacity_type == "spot" else market,
+        "CapacityReservationId": instance.capacity_reservation_id,
         "SpotInstanceRequestId": f"sir-{instance.id[-8:]}" if instance.capacity_type == "spot" else None,
         "ClientToken": instance.client_token,
-        "Placement": {**placement, **data.get("Placement", {})},
+        "Placement": {**placement, **instance.placement},
         "MetadataOptions": data.get("MetadataOptions"),
         "CpuOptions": data.get("CpuOptions"),
         "Licenses": data.get("LicenseSpecifications"),

@@ -38,6 +38,8 @@ class SimInstance:
     launch_data: Params = field(repr=False)
     info: Params = field(repr=False)
     state: str = "pending"
+    placement: Params = field(default_factory=dict)
+    capacity_reservation_id: str | None = None
 
     @property
     def security_group_ids(self) -> tuple[str, ...]:
@@ -68,6 +70,9 @@ class Instances:
         self.by_id[instance.id] = instance
         self.changes.publish(instance)
         self._later(self.pending_seconds, instance.id, "pending", "running")
+
+    def live(self) -> list[SimInstance]:
+        return [instance for instance in self.by_id.values() if instance.state not in ("stopped", "terminated")]
 
     def visible(self) -> list[SimInstance]:
         return [instance for instance in self.by_id.values() if not self._faults.is_hidden(instance.id)]

@@ -9,6 +9,7 @@ from joiner_sandbox.aws.ec2.images import Images
 from joiner_sandbox.aws.ec2.instances import Instances, SimInstance
 from joiner_sandbox.aws.ec2.market import market
 from joiner_sandbox.aws.ec2.network import Network, Subnet
+from joiner_sandbox.aws.ec2.sites import Sites
 from joiner_sandbox.aws.ec2.templates import user_data
 from joiner_sandbox.aws.faults import Faults
 from joiner_sandbox.aws.iam import Iam
@@ -26,7 +27,10 @@ class Order:
 
 
 class Launcher:
-    def __init__(self, instances: Instances, images: Images, network: Network, iam: Iam, faults: Faults) -> None:
+    def __init__(
+        self, instances: Instances, images: Images, network: Network, sites: Sites, iam: Iam, faults: Faults
+    ) -> None:
+        self._sites = sites
         self._instances = instances
         self._images = images
         self._network = network
@@ -61,7 +65,7 @@ class Launcher:
         name = data.get("InstanceType", "")
         if name not in market().types:
             raise ApiError("InvalidParameterValue", f"Invalid value '{name}' for InstanceType.")
-        if market().price(name, zone, order.capacity_type) is None:
+        if market().price(name, zone, order.capacity_type) is None and not self._sites.reservations.named_in(data):
             message = f"Your requested instance type ({name}) is not supported in your requested Availability Zone"
             raise ApiError("Unsupported", f"{message} ({zone}).")
         if "ImageId" not in data:
@@ -77,6 +81,13 @@ class Launcher:
         self._iam.profile_arn(data.get("IamInstanceProfile"))
         self._security_groups(order)
         _check_interfaces(data, market().types[name]["NetworkInfo"])
+        self._sites.check(data, zone, order.capacity_type)
+        features = market().types[name]["ProcessorInfo"].get("SupportedFeatures", ())
+        if (
+            data.get("CpuOptions", {}).get("NestedVirtualization") == "enabled"
+            and "nested-virtualization" not in features
+        ):
+            raise ApiError("UnsupportedOperation", f"{name} does not support nested virtualization.")
         _check_tags(order)
         user_data(data)
 
@@ -86,17 +97,22 @@ class Launcher:
         pool = (data["InstanceType"], subnet.zone, order.capacity_type)
         interfaces = data.get("NetworkInterfaces") or [{}]
         addresses = sum(interface.get("InterfaceType") != "efa-only" for interface in interfaces)
-        fit = min(most, self._network.free_addresses(subnet) // addresses)
-        count, code = self._faults.take_capacity(*pool, fit)
-        shortage = None
+        message = f"There are not enough free addresses in subnet '{subnet.id}' to satisfy the request."
+        dry = (
+            self._network.free_addresses(subnet) // addresses,
+            ApiError("InsufficientFreeAddressesInSubnet", message),
+        )
+        room, full = min([dry, *self._sites.room(data, subnet.zone)], key=lambda limit: limit[0])
+        fit = min(most, room)
+        # Reservations and hosts have capacity of their own.
+        own = self._sites.reservations.named_in(data) or "HostResourceGroupArn" in data.get("Placement", {})
+        count, code = (fit, "") if own else self._faults.take_capacity(*pool, fit)
+        shortage = full if fit < most else None
         if count < fit:
             message = f"We currently do not have sufficient {pool[0]} capacity in the Availability Zone you requested"
             shortage = ApiError(code, f"{message} ({subnet.zone}).", 500 if code.endswith("InstanceCapacity") else 400)
-        elif fit < most:
-            message = f"There are not enough free addresses in subnet '{subnet.id}' to satisfy the request."
-            shortage = ApiError("InsufficientFreeAddressesInSubnet", message)
         if count < least:
-            self._faults.return_capacity(*pool, count)
+            self._faults.return_capacity(*pool, 0 if own else count)
             return [], shortage
 
         shared: Params = {
@@ -111,7 +127,7 @@ class Launcher:
             "instance_profile_arn": self._iam.profile_arn(data.get("IamInstanceProfile")),
             "tags": order.tags,
             "launched_at": datetime.now(UTC),
-            "price": market().price(*pool),
+            "price": market().price(*pool) or 0.0,
             "client_token": order.token,
             "reservation_id": new_id("r"),
             "architecture": self._images.require(data["ImageId"]).architecture,
@@ -122,7 +138,9 @@ class Launcher:
         launched = []
         for _ in range(count):
             taken = tuple(self._network.take_address(subnet) for _ in range(addresses))
-            launched.append(SimInstance(id=new_id("i"), addresses=taken, **shared))
+            launched.append(
+                SimInstance(id=new_id("i"), addresses=taken, **shared, **self._sites.place(data, subnet.zone))
+            )
             self._instances.add(launched[-1])
         return launched, shortage
 

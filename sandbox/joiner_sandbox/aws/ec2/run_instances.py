@@ -23,13 +23,17 @@ def run_instances(launcher: Launcher, templates: Templates, instances: Instances
         return earlier and render_reservation([instances.by_id.get(i.id, i) for i in earlier["instances"]])
 
     # Before the template is read, so that a replay outlives it.
-    if "SubnetId" in params and (earlier := replay(launcher.subnet({}, params["SubnetId"]).zone)):
+    names_subnet = "SubnetId" in params or any("SubnetId" in each for each in params.get("NetworkInterfaces", ()))
+    if names_subnet and (earlier := replay(launcher.subnet(data, params.get("SubnetId")).zone)):
         return earlier
     tags: dict[str, str] = {}
     if "LaunchTemplate" in params:
         template = templates.find(params["LaunchTemplate"])
         data = {**template.data, **data}
         tags = {"aws:ec2launchtemplate:id": template.id, "aws:ec2launchtemplate:version": "1"}
+    if "SubnetId" in params and data.get("NetworkInterfaces"):
+        message = "Network interfaces and an instance-level subnet ID may not be specified on the same request"
+        raise ApiError("InvalidParameterCombination", message)
     tags = specified(params, "instance", specified(data, "instance", tags))
     subnet = launcher.subnet(data, params.get("SubnetId"))
     if earlier := replay(subnet.zone):

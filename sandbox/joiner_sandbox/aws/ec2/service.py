@@ -14,6 +14,7 @@ from joiner_sandbox.aws.ec2.instances import Instances
 from joiner_sandbox.aws.ec2.launcher import Launcher
 from joiner_sandbox.aws.ec2.network import Network
 from joiner_sandbox.aws.ec2.run_instances import run_instances
+from joiner_sandbox.aws.ec2.sites import Sites
 from joiner_sandbox.aws.ec2.status import describe_instance_status
 from joiner_sandbox.aws.ec2.tags import with_tags, without_tags
 from joiner_sandbox.aws.ec2.templates import Templates
@@ -28,9 +29,11 @@ _NOT_SIMULATED = (
     "DescribeFleets",
     "DescribeInstanceAttribute",
     "DescribeTags",
+    "ModifyCapacityReservation",
     "ModifyInstanceAttribute",
     "ModifyLaunchTemplate",
     "RebootInstances",
+    "ReleaseHosts",
     "RequestSpotInstances",
     "StartInstances",
 )
@@ -44,10 +47,12 @@ class Ec2:
         self.images = Images()
         self.templates = Templates()
         self.instances = Instances(self.lock, timeline, self.network, faults)
-        self._launcher = Launcher(self.instances, self.images, self.network, iam, faults)
+        self.sites = Sites(self.instances)
+        self._launcher = Launcher(self.instances, self.images, self.network, self.sites, iam, faults)
         stateful: Actions = {
             **self.images.actions,
             **self.templates.actions,
+            **self.sites.actions,
             **InstanceApi(self.instances).actions,
             "CreateFleet": Fleet(self._launcher, self.templates).create,
             "RunInstances": partial(run_instances, self._launcher, self.templates, self.instances),
@@ -57,7 +62,7 @@ class Ec2:
             "DescribeSubnets": self.network.describe_subnets,
         }
         self.actions: Actions = {
-            **{name: partial(self._locked, action) for name, action in stateful.items()},
+            **self.locked(stateful),
             **{name: partial(_refuse, name) for name in _NOT_SIMULATED},
             **market.ACTIONS,
         }
@@ -67,11 +72,16 @@ class Ec2:
             self.instances.by_id.clear()
             self.templates.by_id.clear()
             self.images.by_id.clear()
+            self.sites.clear()
             self._launcher.tokens.clear()
             self.network.release_all()
 
+    def locked(self, actions: Actions) -> Actions:
+        return {name: partial(self._locked, action) for name, action in actions.items()}
+
     def _locked(self, action: Callable[[Params], Params], params: Params) -> Params:
         with self.lock:
+            self.sites.reservations.expire()
             return action(params)
 
     def _retag(

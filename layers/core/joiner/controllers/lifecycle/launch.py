@@ -8,6 +8,9 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.quantity import format_resources
 from joiner.api.records import Placement
+from joiner.catalog.hardware import efa_only_count
+from joiner.catalog.resources import EFA
+from joiner.catalog.types import PLACE_LABELS
 from joiner.cluster.claims import labels_of
 from joiner.controllers import launching
 from joiner.controllers.conditions import set_conditions
@@ -55,17 +58,24 @@ def bind(ctx: Context, claim: NodeClaim, instance: LaunchedInstance, node_class:
     types = instance_types_for(ctx, node_class) if node_class else []
     kind = next((each for each in types if each.name == instance.instance_type), None)
     found = labels_of(kind, instance.instance_type, instance.zone, instance.capacity_type)
+    # From the launch, since the class may have another group or reservation by now.
+    found = {key: value for key, value in found.items() if key not in PLACE_LABELS} | instance.place
     claim = ctx.kube.patch(claim, {"metadata": {"labels": found | {labels.INSTANCE_ID: instance.id}}})
     if claim.status.provider_id:
         return claim
+    capacity, allocatable = (dict(kind.capacity), dict(kind.allocatable)) if kind else ({}, {})
+    if not claim.spec.resources.requests.get(EFA) and not (node_class and efa_only_count(node_class.spec)):
+        # The type could have had them, but they are attached only at launch.
+        capacity.pop(EFA, None)
+        allocatable.pop(EFA, None)
     claim = set_conditions(
         ctx,
         claim,
         condition("Launched", True),
         providerID=f"aws:///{instance.zone}/{instance.id}",
         imageID=instance.image_id,
-        capacity=format_resources(kind.capacity if kind else {}),
-        allocatable=format_resources(kind.allocatable if kind else {}),
+        capacity=format_resources(capacity),
+        allocatable=format_resources(allocatable),
     )
     message = f"Launched {instance.id}: {instance.capacity_type} {instance.instance_type} in {instance.zone}"
     tell(ctx, claim, "Launched", message, instance=instance.wire())
