@@ -30,8 +30,6 @@ spec:
   blockDeviceMappings:
     - deviceName: /dev/xvda
       ebs: {volumeSize: 40Gi, volumeType: gp3, encrypted: true}
-  # Tells Joiner what the user data tells the kubelet.
-  kubelet: {maxPods: 17}
   userData: |
     apiVersion: node.eks.aws/v1alpha1
     kind: NodeConfig
@@ -43,7 +41,6 @@ spec:
         cidr: SERVICE_CIDR
       kubelet:
         config:
-          maxPods: 17
           # Keeps pods off the node until Joiner has given it the pool's labels and taints.
           registerWithTaints:
             - {key: karpenter.sh/unregistered, effect: NoExecute}

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from joiner_cli import convert, crds, demo, gitops, plan, sandbox, validate
+from joiner_cli import convert, crds, demo, gitops, plan, sandbox, userdata, validate
 from joiner_cli.console import Failure, say
 from joiner_cli.operate import commands as operate
 
@@ -25,6 +25,7 @@ app.command()(plan.plan)
 app.command()(validate.validate)
 app.command()(convert.convert)
 app.command()(crds.crds)
+app.command()(userdata.userdata)
 app.command()(gitops.manifests)
 app.command()(operate.status)
 app.command()(operate.explain)

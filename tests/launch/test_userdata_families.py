@@ -296,5 +296,5 @@ def test_every_family_may_fill_16_kb_and_no_more(alias, family):
 )
 def test_settings_that_a_family_cannot_pass_on_are_named(alias, family, named):
     node_class = of_family(alias, amiFamily=family, kubelet=KUBELET, instanceStorePolicy="RAID0")
-    assert [each.split()[0].rstrip(":") for each in ignored_settings(node_class)] == named
-    assert ignored_settings(of_family(alias, amiFamily=family)) == []
+    assert [each.path for each in ignored_settings(node_class)] == named
+    assert list(ignored_settings(of_family(alias, amiFamily=family))) == []

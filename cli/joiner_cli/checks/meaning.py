@@ -15,8 +15,10 @@ from joiner.api.schema import QUALIFIED_NAME, CustomResource
 from joiner.api.switches import SURGE, read_switches
 from joiner.catalog.resolve import instance_types
 from joiner.catalog.snapshot import bundled
+from joiner.launch import userdata
 from joiner_cli.checks.admission import is_label_key, is_label_value
 from joiner_cli.manifests.reader import Manifest
+from joiner_cli.offline.cluster import STAND_IN_CLUSTER
 from joiner_cli.supply import is_ours
 
 _NODE = "spec.template.spec"
@@ -42,6 +44,8 @@ def of_object(obj: CustomResource) -> Iterator[Remark]:
         yield Remark("metadata.name", "can have at most 63 characters, since it becomes a label on nodes")
     if isinstance(obj, NodePool):
         yield from _of_pool(obj)
+    elif isinstance(obj, EC2NodeClass):
+        yield from _of_user_data(obj)
     elif isinstance(obj, NodeOverlay):
         yield _warning("kind", "Joiner does not act on NodeOverlays: it plans by EC2's own prices and capacity")
     elif isinstance(obj, CapacityBuffer):
@@ -54,6 +58,14 @@ def of_workload(manifest: Manifest) -> Iterator[Remark]:
             yield from map(_of_switch, read_switches({SURGE: value}).problems)
         else:
             yield Remark(f"metadata.annotations.{SURGE}", "must be text; put it in quotes")
+
+
+def _of_user_data(node_class: EC2NodeClass) -> Iterator[Remark]:
+    yield from (_warning(*each) for each in userdata.ignored_settings(node_class))
+    try:
+        userdata.render(node_class, 1, STAND_IN_CLUSTER, labels={})
+    except userdata.UserDataError as error:
+        yield Remark(error.path, error.detail)
 
 
 def _of_switch(problem: str) -> Remark:

@@ -1,12 +1,13 @@
 """The user data that makes an instance join the cluster. It may hold secrets: keep it out of logs and errors."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from joiner.api.cluster import ClusterInfo
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodeclass_kubelet import Kubelet
 from joiner.api.quantity import PODS
 from joiner.api.taints import Taint
+from joiner.api.validation import Problem
 from joiner.catalog.families import FAMILIES
 from joiner.catalog.types import InstanceType
 from joiner.launch.userdata import al2, al2023, bottlerocket, windows
@@ -51,28 +52,23 @@ def render(
     text = FORMATS[node_class.family](bootstrap(node_class, max_pods, cluster, labels, taints))
     if (size := len(text.encode())) > MAX_BYTES:
         raise UserDataError(
-            f"spec.userData, with what Joiner adds, comes to {size} bytes, and EC2 takes {MAX_BYTES} (16 KB); "
+            f"spec.userData comes to {size} bytes with what Joiner adds, and EC2 takes {MAX_BYTES} (16 KB); "
             "shorten it, or have it download the rest"
         )
     return text
 
 
-def ignored_settings(node_class: EC2NodeClass) -> list[str]:
-    """A warning for each setting of the class that its family cannot pass on to the node."""
+def ignored_settings(node_class: EC2NodeClass) -> Iterator[Problem]:
+    """The settings of the class that its family cannot pass on to the node."""
     spec, name, family = node_class.spec, node_class.family, FAMILIES[node_class.family]
     kubelet, raid0 = spec.kubelet or Kubelet(), spec.instance_store_policy
-    warnings = []
     if name == "Custom":
+        message = "only tells Joiner what fits on a node; under Custom, spec.userData must set up the same"
         given = {"spec.kubelet": kubelet != Kubelet(), "spec.instanceStorePolicy": raid0}
-        warnings += [
-            f"{field} only tells Joiner what fits on a node: under Custom, spec.userData must set up the same"
-            for field, is_given in given.items()
-            if is_given
-        ]
+        yield from (Problem(path, message) for path, is_given in given.items() if is_given)
     if kubelet.pods_per_core and not family.honours_pods_per_core:
-        warnings.append(f"spec.kubelet.podsPerCore has no effect on {name}; use maxPods")
+        yield Problem("spec.kubelet.podsPerCore", f"has no effect on {name}; use maxPods")
     if raid0 and not family.mounts_instance_store:
-        warnings.append(f"spec.instanceStorePolicy has no effect on {name}")
+        yield Problem("spec.instanceStorePolicy", f"has no effect on {name}")
     if len(kubelet.cluster_dns) > 1 and (name == "AL2" or family.os == "windows"):
-        warnings.append(f"spec.kubelet.clusterDNS: {name} takes only the first address")
-    return warnings
+        yield Problem("spec.kubelet.clusterDNS", f"{name} takes only the first address")

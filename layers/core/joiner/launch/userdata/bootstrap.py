@@ -17,6 +17,12 @@ _GO_DURATION = re.compile(r"0|(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))
 class UserDataError(ValueError):
     """The class's user data cannot be used. The message never quotes it."""
 
+    def __init__(self, message: str, path: str = "spec.userData") -> None:
+        super().__init__(message)
+        self.path = path
+        # For those who print the path themselves.
+        self.detail = message.removeprefix(f"{path} ")
+
 
 @dataclass(frozen=True)
 class Bootstrap:
@@ -62,12 +68,12 @@ def _checked(kubelet: Json) -> Json:
         try:
             ipaddress.ip_address(address)
         except ValueError:
-            raise UserDataError(f"spec.kubelet.clusterDNS has {address!r}, which is not an IP address") from None
+            path = "spec.kubelet.clusterDNS"
+            raise UserDataError(f"{path} has {address!r}, which is not an IP address", path) from None
     for signal, period in kubelet.get("evictionSoftGracePeriod", {}).items():
         if not _GO_DURATION.fullmatch(period):
-            raise UserDataError(
-                f"spec.kubelet.evictionSoftGracePeriod has {period!r} for {signal}; write a duration such as 1m30s"
-            )
+            path = "spec.kubelet.evictionSoftGracePeriod"
+            raise UserDataError(f"{path} has {period!r} for {signal}; write a duration such as 1m30s", path)
     # The CRD also admits an empty threshold, which means the default.
     given = {
         name: {key: each for key, each in value.items() if each} if isinstance(value, dict) else value
