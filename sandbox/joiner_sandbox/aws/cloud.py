@@ -55,6 +55,7 @@ class Cloud:
         self._ec2.instances.changes.listeners.append(self._announce)
         self._releases = Releases(self._ec2.lock, self._ec2.images, self._moto)
         self.network = self._ec2.network
+        self.sites = self._ec2.sites
         self.inventory = Inventory(self._ec2, self._moto)
         self.cluster = Cluster(cluster_name, kubernetes_version, self.network)
         self.inspection = Inspection()
@@ -70,7 +71,9 @@ class Cloud:
                 "Invoke": self._invoke_function,
                 "GetFunctionConfiguration": self.inspection.get_function_configuration,
             },
+            "license-manager": self._ec2.locked(self.sites.hosts.license_actions),
             "pricing": {"GetProducts": get_products},
+            "resource-groups": self._ec2.locked(self.sites.hosts.group_actions),
             "sqs": Sqs(self.queues, lambda: self.url).actions,
             "ssm": self._releases.actions,
         }
