@@ -2,7 +2,7 @@
 
 import secrets
 import uuid
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from joiner.api import labels
@@ -24,10 +24,15 @@ _INHERITED = ("nodeClassRef", "taints", "startupTaints", "expireAfter", "termina
 def new_claims(nodes: Sequence[PlannedNode], supply: Supply) -> list[Json]:
     """A manifest for each node, in order. Nodes that would make the same request of EC2 share a launch id."""
     launches: dict[Hashable, list[str]] = defaultdict(list)
+    seen: Counter[Hashable] = Counter()
     manifests = []
     stamps = {name: _stamp(supply.pools[name], supply) for name in {node.pool.name for node in nodes}}
     for node in nodes:
-        given = launches[_request_key(node)]
+        key = _request_key(node)
+        # One launch goes into one partition, so nodes that may use several are dealt into as many launches.
+        partitions = node.requirements.get(labels.PLACEMENT_GROUP_PARTITION)
+        given = launches[key, seen[key] % len(partitions.only) if partitions and partitions.only else 0]
+        seen[key] += 1
         given.append(given[-1] if len(given) % _LARGEST_BATCH else uuid.uuid4().hex)
         manifests.append(_claim(node, given[-1], stamps[node.pool.name]))
     if len(manifests) > 1:
