@@ -8,7 +8,7 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from joiner.api.installation import CONTROLLERS_GROUP, NAMESPACE, SHIM_NAME
-from joiner_stacks import permissions
+from joiner_stacks import acknowledgements, permissions
 from joiner_stacks.names import shim_role_name
 from joiner_stacks.settings import JoinerSettings
 
@@ -98,6 +98,7 @@ def node_identity(scope: Construct, cluster: str, name: str) -> Construct:
         assumed_by=iam.ServicePrincipal("ec2.amazonaws.com"),
         managed_policies=[iam.ManagedPolicy.from_aws_managed_policy_name(each) for each in NODE_POLICIES],
     )
+    acknowledgements.node_policies(role, NODE_POLICIES)
     role.apply_removal_policy(RemovalPolicy.RETAIN)
     # For classes that name an instanceProfile, as they must where the functions cannot reach IAM.
     profile = iam.CfnInstanceProfile(nodes, "Profile", instance_profile_name=name, roles=[role.role_name])

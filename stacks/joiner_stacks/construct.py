@@ -10,7 +10,7 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from joiner_stacks import access, assets, bootstrap, bundling, monitoring, permissions, triggers
+from joiner_stacks import access, acknowledgements, assets, bootstrap, bundling, monitoring, permissions, triggers
 from joiner_stacks.names import name_for
 from joiner_stacks.settings import JoinerSettings, passable_roles
 
@@ -58,6 +58,7 @@ class Joiner(Construct):
             # Ownership lives in EC2's tags, so a lost table loses no node.
             removal_policy=RemovalPolicy.DESTROY,
         )
+        acknowledgements.no_backups(self._table)
         self._logs = logs.LogGroup(
             self,
             "Logs",
@@ -105,13 +106,16 @@ class Joiner(Construct):
         return allowed
 
     def _role(self, name: str) -> iam.Role:
+        statements = self._statements(name)
         # Roles are global, so they are left for CloudFormation to name.
-        return iam.Role(
+        role = iam.Role(
             self,
             f"{name.title()}Role",
             assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"),
-            inline_policies={"joiner": iam.PolicyDocument(statements=self._statements(name))},
+            inline_policies={"joiner": iam.PolicyDocument(statements=statements)},
         )
+        acknowledgements.wildcards(role, statements)
+        return role
 
     def _function(self, name: str) -> lambda_.Function:
         shape = _SHAPES[name]
@@ -142,9 +146,13 @@ class Joiner(Construct):
             recursive_loop=lambda_.RecursiveLoop.ALLOW if shape.loops else None,
             log_group=self._logs,
         )
+        acknowledgements.pinned_runtime(function)
+        resource = cast(lambda_.CfnFunction, function.node.default_child)
+        # The role's policy is inline, so referring to the role is dependency enough, and cfn-lint objects to more.
+        resource.node.remove_dependency(self._roles[name])
         if vpc := self._settings.vpc:
             # The higher-level properties want zones and route tables, which only a look-up in the account could give.
-            cast(lambda_.CfnFunction, function.node.default_child).vpc_config = lambda_.CfnFunction.VpcConfigProperty(
+            resource.vpc_config = lambda_.CfnFunction.VpcConfigProperty(
                 subnet_ids=vpc.subnet_ids, security_group_ids=vpc.security_group_ids
             )
         return function
