@@ -6,7 +6,9 @@ from joiner.cluster.snapshot import Snapshot
 from joiner.controllers import adoption, drift, gate, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
+from joiner.controllers.leftovers import remove_leftovers
 from joiner.controllers.lifecycle.steps import is_unfinished
+from joiner.controllers.nodeclass_deletion import release_classes
 from joiner.controllers.supply import publish_support, publish_usage, read_supply, with_unheeded
 from joiner.controllers.sweep.expire import expire
 from joiner.controllers.sweep.fleet import owned_instances
@@ -14,6 +16,7 @@ from joiner.controllers.sweep.garbage import collect_garbage
 from joiner.controllers.sweep.pod_events import note_pod_events
 from joiner.controllers.sweep.propose import propose_disruptions
 from joiner.controllers.sweep.repair import repair_nodes
+from joiner.controllers.sweep.reservations import follow_reservations
 from joiner.controllers.sweep.vitals import report_vitals
 
 
@@ -48,6 +51,9 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...
     (_describe_pools, 10),
     (collect_garbage, 30),
     (repair_nodes, 15),
+    (follow_reservations, 10),
+    (release_classes, 15),
+    (remove_leftovers, 20),
     (expire, 15),
     (_note_drift, 30),
     (note_pod_events, 30),
