@@ -1,7 +1,8 @@
-"""The time that an instance has, from its launch, to become a node that is ready for pods."""
+"""The time that an instance has to register, and then again to be ready for pods."""
 
 from datetime import timedelta
 
+from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.cluster.health import launched_at
 from joiner.controllers import pool_health
@@ -11,13 +12,24 @@ from joiner.controllers.hints import wake_provision
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
 
 
+def search_for_node(ctx: Context, claim: NodeClaim) -> Node | None:
+    """Among all nodes, before acting on an absence: a claim restored from a backup no longer names its node."""
+    nodes = ctx.cache.fetch("all-nodes", 1, lambda: ctx.kube.list(Node))
+    found = next((node for node in nodes if node.instance_id == claim.instance_id), None)
+    current = ctx.kube.get(Node, found.name) if found else None
+    return current if current and current.instance_id == claim.instance_id else None
+
+
 class Joining:
     def __init__(self, ctx: Context, claim: NodeClaim) -> None:
         self._ctx, self._claim = ctx, claim
         pool = pool_health.pool_of(ctx, claim)
         usual = timedelta(seconds=ctx.settings.registration_timeout_seconds)
         self._timeout = (pool.switches.registration_timeout if pool else None) or usual
-        self._since = launched_at(claim) or ctx.now()
+        # A node cannot begin to get ready until Joiner has opened it to DaemonSets, however late that was.
+        registered = claim.status.condition("Registered")
+        opened = registered.last_transition_time if registered and registered.status == "True" else None
+        self._since = opened or launched_at(claim) or ctx.now()
         self._seconds_left = (self._since + self._timeout - ctx.now()).total_seconds()
 
     @property

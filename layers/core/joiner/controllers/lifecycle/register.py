@@ -10,20 +10,26 @@ from joiner.api.taints import UNREGISTERED
 from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
-from joiner.controllers.lifecycle.joining import Joining
+from joiner.controllers.lifecycle.joining import Joining, search_for_node
 from joiner.controllers.lifecycle.opening import has_cohort
 from joiner.controllers.lifecycle.outcome import Outcome
 
 
 def register(ctx: Context, claim: NodeClaim) -> Outcome:
     if node := reads.node_of(ctx, claim):
-        _adopt(ctx, claim, node)
-        return set_conditions(ctx, claim, condition("Registered", True), nodeName=node.name)
+        return _registered(ctx, claim, node)
     joining = Joining(ctx, claim)
     if not joining.overdue:
         return joining.wait(longest=15)
+    if node := search_for_node(ctx, claim):
+        return _registered(ctx, claim, node)
     advice = "check the node role's access entry, the route to the cluster's endpoint, and the user data"
     return joining.give_up("RegistrationTimedOut", "did not join the cluster", advice)
+
+
+def _registered(ctx: Context, claim: NodeClaim, node: Node) -> NodeClaim:
+    _adopt(ctx, claim, node)
+    return set_conditions(ctx, claim, condition("Registered", True), nodeName=node.name)
 
 
 def _adopt(ctx: Context, claim: NodeClaim, node: Node) -> None:

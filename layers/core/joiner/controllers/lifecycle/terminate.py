@@ -15,6 +15,7 @@ from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.lifecycle.drain import drain
+from joiner.controllers.lifecycle.joining import search_for_node
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
 
 
@@ -23,6 +24,8 @@ def terminate(ctx: Context, claim: NodeClaim, instance_id: str) -> Outcome:
         return None
     node = reads.node_of(ctx, claim)
     drained = claim.status.is_true("Drained") or claim.status.is_true("InstanceTerminating")
+    if node is None and not drained and (node := search_for_node(ctx, claim)):
+        claim = set_conditions(ctx, claim, nodeName=node.name)
     # A node goes on looking Ready for most of a minute after its machine has stopped.
     if node and not drained and node.ready and not Deadlines.of(claim).interrupted_by(ctx.now()):
         return drain(ctx, claim, node)

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from joiner.api import labels
 from joiner.api.base import condition
-from joiner.api.retirement import Interruption
+from joiner.api.retirement import Interruption, Orphaned
 from joiner.aws import instances
 from joiner.aws.instances import Instance
 from joiner.cluster.health import tolerable
@@ -64,6 +64,10 @@ def _check_node(ctx: Context, member: Member, crowd: str | None) -> None:
     claim, known = member.claim, member.claim.status.condition(_CONSISTENT)
     since = known.last_transition_time if known and known.reason == "NodeNotFound" else None
     if member.node:
+        if Orphaned.ANNOTATION in member.node.annotations:
+            # Its claim has been restored. The taint goes as any other does that no move accounts for.
+            undone = {"annotations": {Orphaned.ANNOTATION: None}, "labels": {labels.EXCLUDE_FROM_LOAD_BALANCERS: None}}
+            ctx.kube.patch(member.node, {"metadata": undone}, locked=True)
         if since:
             set_conditions(ctx, claim, condition(_CONSISTENT, True))
     elif since is None:

@@ -1,5 +1,6 @@
 """Replaces the nodes that fail EC2's status checks and, in pools that ask for it, those that stay unhealthy."""
 
+from joiner.api.node import Node
 from joiner.api.retirement import Interruption
 from joiner.aws import instances
 from joiner.cluster.snapshot import Snapshot
@@ -23,7 +24,15 @@ def _carry_out(ctx: Context, repair: Repair) -> None:
         tell(ctx, claim, "RepairBlocked", f"Keeping the node although {repair.why}: {brake}", warning=True)
         ctx.metric("RepairsBlocked", 1)
         return
+    if _has_changed(ctx, repair.member.node):
+        return
     interruption = Interruption(reason=repair.reason, deadline=ctx.now())
     message = f"Replacing the node: {repair.why}"
     if retire(ctx, claim, repair.reason, message, interruption=interruption, terminate_at=repair.terminate_at):
         ctx.metric("Repairs", 1)
+
+
+def _has_changed(ctx: Context, node: Node | None) -> bool:
+    """The snapshot may be a minute old by now, and the node well again."""
+    current = ctx.kube.get(Node, node.name) if node else None
+    return node is not None and (current is None or current.status.conditions != node.status.conditions)
