@@ -74,19 +74,16 @@ def pass_and_sweep(sandbox, times=2):
 
 def launch_like(sandbox, model, **changes):
     """Launches an instance as Joiner launched `model`, with these tags changed; None removes one."""
-    tags = {key: value for key, value in {**model.tags, labels.LAUNCH_ID: "stray", **changes}.items() if value}
+    wanted = {**model.tags, labels.LAUNCH_ID: "stray", **changes}
+    tags = [{"Key": key, "Value": value} for key, value in wanted.items() if value and not key.startswith("aws:")]
     [configs, *_] = (call.params["LaunchTemplateConfigs"] for call in sandbox.cloud.calls_to("CreateFleet"))
     reply = sandbox.cloud.client("ec2").create_fleet(
         Type="instant",
         LaunchTemplateConfigs=configs,
         TargetCapacitySpecification={"TotalTargetCapacity": 1, "DefaultTargetCapacityType": "on-demand"},
+        TagSpecifications=[{"ResourceType": "instance", "Tags": tags}],
     )
-    [instance_id], ec2 = reply["Instances"][0]["InstanceIds"], sandbox.cloud.client("ec2")
-    inherited = next(each.tags for each in sandbox.cloud.instances() if each.id == instance_id)
-    if inherited:
-        ec2.delete_tags(Resources=[instance_id], Tags=[{"Key": key} for key in inherited])
-    ec2.create_tags(Resources=[instance_id], Tags=[{"Key": key, "Value": value} for key, value in tags.items()])
-    return instance_id
+    return reply["Instances"][0]["InstanceIds"][0]
 
 
 def force_off(sandbox, kind, name, *flags):
