@@ -9,7 +9,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 class Tuning(BaseSettings):
     """What an operator may change. Each field is the variable `JOINER_<FIELD>`."""
 
-    model_config = SettingsConfigDict(env_prefix="JOINER_", frozen=True, extra="forbid")
+    model_config = SettingsConfigDict(env_prefix="JOINER_", frozen=True, extra="forbid", env_parse_none_str="None")
 
     vm_memory_overhead: float = Field(0.075, ge=0, lt=1)
     reserved_enis: NonNegativeInt = 0
@@ -33,6 +33,15 @@ class Tuning(BaseSettings):
     nomination_seconds: NonNegativeFloat = 20
     # How long EC2's Describe calls may take to show a new instance.
     consistency_seconds: NonNegativeFloat = 300
+    # Caps on all pools together.
+    max_nodes: NonNegativeInt | None = None
+    max_price_per_hour: NonNegativeFloat | None = None
+    # Whether consolidation may replace spot nodes with cheaper spot nodes.
+    spot_to_spot: bool = False
+    # The most nodes that one consolidation move may launch.
+    max_replacements: NonNegativeInt = 20
+    # How long a surge waits for the new pod to be Ready before the disruption is undone.
+    surge_timeout_seconds: PositiveFloat = 600
 
 
 class Settings(Tuning):

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 
 from joiner.api.pod import Pod
 from joiner.cluster.departure import Deadlines, is_evictable, wave
+from joiner.disruption.sizes import weight
+from joiner.scheduling.requests import pod_requests
 
 _STUCK_AFTER = timedelta(minutes=1)
 
@@ -41,6 +43,8 @@ def next_step(pods: Iterable[Pod], deadlines: Deadlines, now: datetime) -> Drain
             delete.append((pod, seconds))
     deleted = {pod.key for pod, _ in delete}
     evict = [pod for pod in current if not pod.deleting and pod.key not in deleted]
+    # kube-scheduler takes their successors in this order, and small pods placed first leave the large ones no room.
+    evict.sort(key=lambda pod: weight(pod_requests(pod.spec)), reverse=True)
     return DrainStep(current, evict, delete, min(upcoming, default=None))
 
 

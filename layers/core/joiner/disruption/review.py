@@ -1,13 +1,21 @@
 """Finds the moves to make. The sweep proposes them, and `provision` reviews them again by the same rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import get_args
 
 from joiner.api.base import timestamp
 from joiner.api.messages import Move, Reason
+from joiner.cluster.caps import Headroom, charge
 from joiner.cluster.health import without_spent_pools
+from joiner.cluster.prices import Prices
 from joiner.cluster.snapshot import Member, Snapshot
 from joiner.disruption.budgets import Budgets
 from joiner.disruption.candidates import Candidates
+from joiner.disruption.consolidation.memory import Memory
+from joiner.disruption.consolidation.search import Findings, recheck, search
+from joiner.disruption.daemon_room import make_room
 from joiner.disruption.expiry import expires_at, has_expired
 from joiner.disruption.moves import Approved, Verdicts, after
 from joiner.disruption.replacement import replacements
@@ -18,24 +26,48 @@ Method = Callable[[Candidates, Sequence[Move] | None, float | None], Verdicts]
 
 
 def review(
-    snapshot: Snapshot, tuning: Tuning, proposed: Sequence[Move] | None = None, deadline: float | None = None
-) -> Verdicts:
+    snapshot: Snapshot,
+    tuning: Tuning,
+    proposed: Sequence[Move] | None = None,
+    deadline: float | None = None,
+    *,
+    memory: Memory | None = None,
+    reasons: Collection[Reason] = get_args(Reason),
+) -> Findings:
     """The approved moves hold together. `deadline` is in terms of `time.monotonic()`."""
     approved: list[Approved] = []
     refused: dict[str, str] = {}
+    memory = memory or Memory()
     candidates = Candidates(without_spent_pools(snapshot), tuning)
-    for reason, method in _METHODS:
+    for reason, method in (*_METHODS, ("Underutilized", partial(_underutilized, memory))):
         moves = None if proposed is None else [move for move in proposed if move.reason == reason]
-        if moves == []:
+        if moves == [] or reason not in reasons:
             continue
         verdicts = method(candidates, moves, deadline)
+        memory = verdicts.memory if isinstance(verdicts, Findings) else memory
         # The most pressing reason is the one to give.
         refused = verdicts.refused | refused
         if verdicts.approved:
             approved += verdicts.approved
             candidates = Candidates(after(candidates.snapshot, verdicts.approved, tuning), tuning)
     going = {member.name for move in approved for member in move.members}
-    return Verdicts(approved, {name: why for name, why in refused.items() if name not in going})
+    return Findings(approved, {name: why for name, why in refused.items() if name not in going}, memory)
+
+
+def _within_caps(candidates: Candidates, verdicts: Verdicts) -> Verdicts:
+    if not any(move.replacements for move in verdicts.approved):
+        return verdicts
+    supply, approved, refused = candidates.snapshot.supply, [], dict(verdicts.refused)
+    prices, headroom = Prices(supply), Headroom.beside(_members(candidates.snapshot, None), supply, candidates.tuning)
+    for move in verdicts.approved:
+        freed = len(move.members), charge(move.members, prices)
+        room = headroom.exchanging(*freed)
+        if (nodes := room.admitted(move.replacements)) is None:
+            refused |= {each.name: f"with its replacement, {room.refusal(move.replacements)}" for each in move.members}
+        else:
+            approved.append(replace(move, replacements=nodes))
+            headroom = headroom.after(*freed, nodes)
+    return Verdicts(approved, refused)
 
 
 def _members(snapshot: Snapshot, moves: Sequence[Move] | None) -> list[Member]:
@@ -54,7 +86,7 @@ def _empty(candidates: Candidates, moves: Sequence[Move] | None, _: float | None
 def _drifted(candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None) -> Verdicts:
     said = ((each.name, each.claim.status.condition("Drifted")) for each in _members(candidates.snapshot, moves))
     due = {name: found.message or found.reason for name, found in said if found and found.status == "True"}
-    return replacements(candidates, "Drifted", due, deadline)
+    return _within_caps(candidates, replacements(candidates, "Drifted", due, deadline))
 
 
 def _expired(candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None) -> Verdicts:
@@ -65,7 +97,22 @@ def _expired(candidates: Candidates, moves: Sequence[Move] | None, deadline: flo
         for each in _members(snapshot, moves)
         if each.claim.pool_name in graceful and has_expired(each.claim, snapshot.now)
     }
-    return replacements(candidates, "Expired", due, deadline)
+    return _within_caps(candidates, replacements(candidates, "Expired", due, deadline))
 
 
-_METHODS: tuple[tuple[Reason, Method], ...] = (("Empty", _empty), ("Expired", _expired), ("Drifted", _drifted))
+def _cramped(candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None) -> Verdicts:
+    return _within_caps(candidates, make_room(candidates, _members(candidates.snapshot, moves), deadline))
+
+
+def _underutilized(
+    memory: Memory, candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None
+) -> Verdicts:
+    return search(candidates, memory, deadline) if moves is None else recheck(candidates, moves, deadline)
+
+
+_METHODS: tuple[tuple[Reason, Method], ...] = (
+    ("Empty", _empty),
+    ("Expired", _expired),
+    ("Drifted", _drifted),
+    ("NoRoomForDaemonSet", _cramped),
+)

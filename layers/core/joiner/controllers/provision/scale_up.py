@@ -9,6 +9,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
 from joiner.api.records import Placement
 from joiner.cluster import demand, health
+from joiner.cluster.caps import Headroom, solve_capped
 from joiner.cluster.claims import new_claims
 from joiner.cluster.snapshot import Snapshot, is_leaving
 from joiner.controllers import adoption, reads
@@ -21,7 +22,6 @@ from joiner.controllers.supply import read_supply, with_instance_types
 from joiner.disruption.moves import staying
 from joiner.kube.errors import NotFound
 from joiner.scheduling.plan import Plan
-from joiner.scheduling.solver import solve
 from joiner.store.backoff import Backoff
 
 _LONGEST_SOLVE_SECONDS = 8
@@ -64,7 +64,10 @@ def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> Plan:
         tell(ctx, pod, "LaunchesPaused", message, warning=True)
     settle = timedelta(seconds=ctx.settings.settle_seconds)
     problem = demand.problem(snapshot, settle, ignoring={pod.metadata.uid for pod in (*paused, *staying(snapshot))})
-    return solve(problem, deadline=time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_SOLVE_SECONDS))
+    # A node that is marked counts until it is deleted, as its move may yet be undone.
+    counted = [member for member in snapshot.members.values() if not member.deleting]
+    headroom = Headroom.beside(counted, snapshot.supply, ctx.settings)
+    return solve_capped(problem, headroom, time.monotonic() + min(ctx.seconds_left() / 2, _LONGEST_SOLVE_SECONDS))
 
 
 def _stick(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dict[str, str]) -> None:

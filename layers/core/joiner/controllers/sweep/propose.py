@@ -2,15 +2,19 @@
 
 import time
 from datetime import timedelta
+from typing import get_args
 
-from joiner.api.messages import DisruptionProposal
+from joiner.api.messages import DisruptionProposal, Reason
 from joiner.aws import queues
 from joiner.cluster.snapshot import Snapshot
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import catalog_published
 from joiner.controllers.parallel import in_parallel
+from joiner.disruption.moves import Verdicts
 from joiner.disruption.review import review
+from joiner.store.consolidation import recall, remember
+from joiner.store.table import UnknownVersion
 
 
 def propose_disruptions(ctx: Context, snapshot: Snapshot) -> None:
@@ -18,7 +22,7 @@ def propose_disruptions(ctx: Context, snapshot: Snapshot) -> None:
         ctx.log.warning("Voluntary disruption is suspended until `refresh` has published a catalogue")
         return
     settings = ctx.settings
-    verdicts = review(snapshot, settings, deadline=time.monotonic() + ctx.seconds_left() / 2)
+    verdicts = _review(ctx, snapshot)
     if moves := tuple(move.proposal() for move in verdicts.approved):
         proposal = DisruptionProposal(version=1, kind="disrupt", first_sent=time.time(), moves=moves)
         queues.send(ctx.aws, settings.provisioning_queue_url, proposal, settings.disruption_delay_seconds)
@@ -31,3 +35,17 @@ def propose_disruptions(ctx: Context, snapshot: Snapshot) -> None:
     settled = snapshot.now - timedelta(seconds=settings.nomination_seconds)
     older = {name for name, each in snapshot.members.items() if each.initialized_at and each.initialized_at < settled}
     in_parallel(explain, [name for name in verdicts.refused if name in older])
+
+
+def _review(ctx: Context, snapshot: Snapshot) -> Verdicts:
+    deadline = time.monotonic() + ctx.seconds_left() / 2
+    try:
+        recalled = recall(ctx.table)
+    except UnknownVersion as error:
+        ctx.log.warning(f"Consolidation is suspended, as its record of recent moves cannot be read: {error}")
+        others = [each for each in get_args(Reason) if each != "Underutilized"]
+        return review(snapshot, ctx.settings, deadline=deadline, reasons=others)
+    findings = review(snapshot, ctx.settings, deadline=deadline, memory=recalled)
+    # Before the proposal is sent, so that no move is made without being remembered.
+    remember(ctx.table, findings.memory, recalled)
+    return findings
