@@ -39,7 +39,7 @@ _CONTROLLER_RULES = (
     ("coordination.k8s.io", f"leases:{HEARTBEAT_LEASE}", "create patch"),
 )
 # Added by the stack's `surge` setting.
-_SURGE_RULES: tuple[tuple[str, str, str], ...] = ()
+_SURGE_RULES = (("", "pods", "patch"),)
 _SHIM_RULES = (
     ("", "nodes pods", "list watch"),
     ("karpenter.sh", "nodeclaims nodepools", "list watch"),

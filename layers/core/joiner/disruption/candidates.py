@@ -13,8 +13,12 @@ from joiner.api.records import SeenPods
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member, Snapshot
 from joiner.disruption.pod_events import pods_digest
+from joiner.disruption.surge import SURGE_FAILED
 from joiner.scheduling.solver import solve
 from joiner.settings import Tuning
+
+# A workload that cannot start will not mend in minutes, and each attempt may launch a node.
+_REST_AFTER_FAILED_SURGE = timedelta(hours=1)
 
 
 def overrides_pods(member: Member, reason: str) -> bool:
@@ -52,6 +56,8 @@ class Candidates:
             return "it has only just become ready"
         undone = member.claim.status.condition("DisruptionReason")
         rest = timedelta(seconds=self.tuning.disruption_retry_seconds)
+        if undone and undone.message.startswith(SURGE_FAILED):
+            rest = max(rest, _REST_AFTER_FAILED_SURGE)
         if undone and undone.status != "True" and (at := undone.last_transition_time) and now < at + rest:
             return f"it is left alone until {timestamp(at + rest)}, after an attempt was undone: {undone.message}"
         return None

@@ -11,7 +11,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption
 from joiner.cluster.protection import protecting_annotation
 from joiner.cluster.snapshot import Member
-from joiner.controllers import reads
+from joiner.controllers import reads, surge
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
@@ -19,6 +19,7 @@ from joiner.controllers.hints import wake_lifecycle
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
 from joiner.controllers.lifecycle.taints import is_closed, set_closed
 from joiner.disruption.candidates import overrides_pods
+from joiner.disruption.surge import SURGE_FAILED
 from joiner.kube.errors import Conflict
 from joiner.store import lease
 
@@ -48,11 +49,17 @@ def disrupt(ctx: Context, claim: NodeClaim, mark: Disruption) -> Outcome:
     needed = {name: ctx.kube.get(NodeClaim, name) for name in (*mark.replacements, *mark.relies_on)}
     if why := _broken(ctx, mark, needed):
         return Wait(1) if being_written else _undo(ctx, claim, node, mark, why)
-    if why := _changed(ctx, Member(claim, node, reads.pods_on(ctx, node)), mark):
+    member = Member(claim, node, reads.pods_on(ctx, node))
+    if why := _changed(ctx, member, mark):
         return _undo(ctx, claim, node, mark, why)
     settled = said.last_transition_time is None or ctx.now() >= said.last_transition_time + _TIME_FOR_BINDINGS
     if not settled or not all(each and _is_ready(ctx, each) for each in needed.values()):
         return Wait.growing(said.last_transition_time, ctx.now(), longest=15)
+    awaited = surge.start_successors(ctx, member)
+    if (late := [each.deployment for each in awaited if each.overdue]) and not overrides_pods(member, mark.reason):
+        return _undo(ctx, claim, node, mark, f"{SURGE_FAILED} for Deployment {late[0]}")
+    if len(late) < len(awaited):
+        return Wait.growing(said.last_transition_time, ctx.now(), longest=10)
     # Locked, so that an undo by another invocation wins.
     ctx.kube.delete(claim, locked=True)
     return ctx.kube.get(NodeClaim, claim.name)
@@ -92,6 +99,7 @@ def _undo(ctx: Context, claim: NodeClaim, node: Node | None, mark: Disruption, w
     claim = set_conditions(ctx, claim, condition("DisruptionReason", None, "Undoing", why))
     if node:
         set_closed(ctx, node, False)
+        surge.give_back(ctx, reads.pods_on(ctx, node))
     for name in mark.replacements:
         _call_off(ctx, name)
     tell(ctx, claim, "DisruptionUndone", f"Keeping the node: {why}")

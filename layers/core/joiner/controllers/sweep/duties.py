@@ -10,6 +10,7 @@ from joiner.controllers.leftovers import remove_leftovers
 from joiner.controllers.lifecycle.steps import is_unfinished
 from joiner.controllers.nodeclass_deletion import release_classes
 from joiner.controllers.supply import publish_support, publish_usage, read_supply, with_unheeded
+from joiner.controllers.surge import give_back_strays
 from joiner.controllers.sweep.expire import expire
 from joiner.controllers.sweep.fleet import owned_instances
 from joiner.controllers.sweep.garbage import collect_garbage
@@ -48,6 +49,7 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...
     (report_vitals, 1),
     (_wake_deleted_nodes, 10),
     (adoption.reopen_nodes, 10),
+    (give_back_strays, 10),
     (_describe_pools, 10),
     (collect_garbage, 30),
     (repair_nodes, 15),

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from joiner.api.pod import Pod
+from joiner.api.surge import TEMPLATE_HASH
 
-TEMPLATE_HASH = "pod-template-hash"
 # The label with a pod's revision, by the kind of its controller. The second is that of Argo Rollouts.
 _REVISIONS = {"ReplicaSet": (TEMPLATE_HASH, "rollouts-pod-template-hash"), "StatefulSet": ("controller-revision-hash",)}
 # A rollout that has made no pod for this long is stuck or partitioned, and must not keep its nodes for ever.
