@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from joiner.api.duration import parse_duration
 from joiner.api.nodeclaim import NodeClaim
+from joiner.cluster.health import is_booting
 from joiner.cluster.snapshot import Member, Snapshot
 
 # The sweep that begins a drain may come this much later than it was due.
@@ -49,7 +50,8 @@ def _overdue(member: Member, snapshot: Snapshot) -> Overdue | None:
         return None
     if supply.pauses.disruption(claim.pool_name):
         return None
-    if pool is None or not pool.switches.graceful_expiry or not member.initialized_at:
+    # A move never takes a node that has failed to initialize.
+    if pool is None or not pool.switches.graceful_expiry or not (member.initialized_at or is_booting(claim)):
         return None if member.deleting else Overdue(claim)
     seconds = max((pod.spec.termination_grace_period_seconds for pod in member.pods), default=0)
     end, period = backstop(claim), _grace_period(claim)
