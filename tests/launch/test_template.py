@@ -1,4 +1,5 @@
 import base64
+from datetime import UTC, datetime
 
 import botocore.session
 import pytest
@@ -110,11 +111,11 @@ def test_a_pinned_alias_names_that_release():
 
 def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
     found = [
-        Ami("ami-old", "a", "x86_64", "2024-01-01", False),
-        Ami("ami-new", "b", "x86_64", "2025-01-01", False),
-        Ami("ami-withdrawn", "c", "x86_64", "2026-01-01", True),
-        Ami("ami-only-arm", "d", "arm64", "2023-01-01", True),
-        Ami("ami-mac", "e", "x86_64_mac", "2026-01-01", False),
+        Ami("ami-old", "a", "x86_64", datetime(2024, 1, 1, tzinfo=UTC), False),
+        Ami("ami-new", "b", "x86_64", datetime(2025, 1, 1, tzinfo=UTC), False),
+        Ami("ami-withdrawn", "c", "x86_64", datetime(2026, 1, 1, tzinfo=UTC), True),
+        Ami("ami-only-arm", "d", "arm64", datetime(2023, 1, 1, tzinfo=UTC), True),
+        Ami("ami-mac", "e", "x86_64_mac", datetime(2026, 1, 1, tzinfo=UTC), False),
     ]
     assert [each.id for each in best_images((ami, ANY_HARDWARE) for ami in found)] == ["ami-new", "ami-only-arm"]
 

@@ -28,6 +28,11 @@ class _ImageRequirementSchema(Model):
     values: Annotated[tuple[str, ...], Schema("The values.", listType="atomic")] = ()
 
 
+class EarlierImage(Model):
+    id: Annotated[str, Schema("The AMI's id.")]
+    created: Annotated[Time, Schema("When it was created.")]
+
+
 class Image(Model):
     id: Annotated[str, Schema("The AMI's id.")]
     name: Annotated[str | None, Schema("Its name.")] = None
@@ -35,6 +40,11 @@ class Image(Model):
     requirements: Annotated[
         tuple[Annotated[NodeRequirement, Schema(like=_ImageRequirementSchema)], ...],
         Schema("The instance types that can run it."),
+    ] = ()
+    created: Annotated[Time | None, Schema("When it was created. Joiner only.")] = None
+    selector: Annotated[str | None, Schema("A digest of the terms that found it. Joiner only.")] = None
+    earlier: Annotated[
+        tuple[EarlierImage, ...], Schema("The images that it superseded, newest first. Joiner only.")
     ] = ()
 
 

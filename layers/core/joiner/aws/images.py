@@ -1,7 +1,7 @@
 """Finding the AMIs that a class's terms select."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -14,6 +14,8 @@ from joiner.launch.images import ALIASES, ANY_HARDWARE, Ami, Hardware, Variant
 # Anyone can publish an image under any name.
 _TRUSTED_OWNERS = ("self", "amazon")
 _IMAGE_ID = re.compile("ami-[0-9a-z]+")
+_VALUES_IN_A_FILTER = 200
+_LONG_AGO = "1970-01-01T00:00:00Z"
 
 
 @translated()
@@ -35,12 +37,23 @@ def images(aws: Aws, node_class: EC2NodeClass, kubernetes: str, now: datetime) -
     return [(ami, ANY_HARDWARE) for ami in found]
 
 
+@translated()
+def by_id(aws: Aws, ids: Collection[str], now: datetime) -> dict[str, Ami]:
+    """Those that are available. Ids go in a filter, so an unknown one fails nothing."""
+    found, ordered = {}, sorted(ids)
+    for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
+        pages = aws.ec2.get_paginator("describe_images").paginate(
+            Filters=[{"Name": "image-id", "Values": ordered[start : start + _VALUES_IN_A_FILTER]}],
+            IncludeDeprecated=True,
+        )
+        found |= {ami.id: ami for page in pages for ami in _available(page["Images"], now)}
+    return found
+
+
 def _aliased(aws: Aws, variants: Sequence[Variant], now: datetime) -> list[tuple[Ami, Hardware]]:
-    return [
-        (ami, variant.hardware)
-        for variant in variants
-        for ami in _describe(aws, {}, {"image-id": _parameter(aws, variant.parameter)}, (), now)
-    ]
+    ids = {name: id_ for name in dict.fromkeys(each.parameter for each in variants) if (id_ := _parameter(aws, name))}
+    found = by_id(aws, set(ids.values()), now)
+    return [(found[ids[each.parameter]], each.hardware) for each in variants if ids.get(each.parameter) in found]
 
 
 def _parameter(aws: Aws, name: str) -> str | None:
@@ -57,14 +70,18 @@ def _describe(
     aws: Aws, tags: Mapping[str, str], fields: Mapping[str, str | None], owners: Sequence[str], now: datetime
 ) -> list[Ami]:
     scope: dict[str, Any] = {"Owners": list(owners)} if owners else {}
+    return _available(matching(aws, "describe_images", "Images", tags, fields, IncludeDeprecated=True, **scope), now)
+
+
+def _available(described: Iterable[Mapping[str, Any]], now: datetime) -> list[Ami]:
     return [
         Ami(
             id=raw["ImageId"],
             name=raw.get("Name", ""),
             architecture=raw.get("Architecture", ""),
-            created=raw.get("CreationDate", ""),
+            created=datetime.fromisoformat(raw.get("CreationDate") or _LONG_AGO),
             deprecated="DeprecationTime" in raw and datetime.fromisoformat(raw["DeprecationTime"]) <= now,
         )
-        for raw in matching(aws, "describe_images", "Images", tags, fields, IncludeDeprecated=True, **scope)
+        for raw in described
         if raw["State"] == "available"
     ]

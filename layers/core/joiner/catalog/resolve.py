@@ -23,6 +23,7 @@ def instance_types(
     vm_memory_overhead: float = 0.075,
     reserved_enis: int = 0,
     dedicated: bool = False,
+    ipv6: bool = False,
 ) -> list[InstanceType]:
     """The types, by name, that the class's family and images can run and that are sold in one of `zones`.
 
@@ -43,6 +44,9 @@ def instance_types(
             facts.arch not in family.architectures
             or own[labels.INSTANCE_FAMILY] in family.unsupported_instance_families
         ):
+            continue
+        # In an IPv6 cluster pods get their addresses from prefixes, which Xen types cannot hold.
+        if ipv6 and facts.hypervisor == "xen":
             continue
         if images and not any(image.matches(own) for image in images):
             continue

@@ -65,6 +65,11 @@ class Context:
             "cluster", _CLUSTER_SECONDS, lambda: self._eks().model_copy(update={"dns_ip": self._dns_ip()})
         )
 
+    @property
+    def ipv6(self) -> bool:
+        """Unlike `cluster`, this asks nothing of the API server."""
+        return self._eks().ipv6
+
     def now(self) -> datetime:
         return datetime.now(UTC)
 

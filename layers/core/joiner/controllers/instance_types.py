@@ -48,6 +48,7 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
             vm_memory_overhead=ctx.settings.vm_memory_overhead,
             reserved_enis=ctx.settings.reserved_enis,
             dedicated=dedicated,
+            ipv6=ctx.ipv6,
         )
         resolved = _Resolved(inputs, types, ((frozenset(), {}), types))
     ctx.cache.put(key, resolved, _KEEP_SECONDS)

@@ -16,6 +16,7 @@ from joiner.controllers.lookup import Lookup, Unresolved
 from joiner.controllers.nodeclass_deletion import hold
 from joiner.controllers.nodeclass_discovery import LOOKUPS
 from joiner.kube.errors import Conflict, NotFound
+from joiner.launch.userdata import ignored_settings
 from joiner.launch.validation import launchable, problem
 
 _READY = "Ready"
@@ -68,7 +69,8 @@ def _replacing(old: Json, new: Json) -> Json:
 
 def _resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     fault = problem(node_class, ctx.cluster)
-    conditions = [condition(_VALID, False, *fault) if fault else condition(_VALID, True)]
+    ignored = "; ".join(map(str, ignored_settings(node_class)))
+    conditions = [condition(_VALID, False, *fault) if fault else condition(_VALID, True, message=ignored)]
     fields: dict[str, Any] = {}
     # A little short, or the answers that one sweep keeps would outlast the start of the next.
     seconds = ctx.settings.discovery_cache_seconds * 0.9

@@ -5,12 +5,11 @@ import hashlib
 from joiner.api import labels
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws import discovery, profiles
-from joiner.aws.images import images
 from joiner.controllers import nodeclass_placement as placement
 from joiner.controllers import room
 from joiner.controllers.context import Context
-from joiner.controllers.lookup import Found, Lookup, Unresolved, require
-from joiner.launch.images import ALIASES, best_images
+from joiner.controllers.images import find_images
+from joiner.controllers.lookup import Found, Lookup, require
 from joiner.launch.tags import profile_path, profile_tags
 
 # The VPC CNI takes about this many for the first interface of a small node.
@@ -34,19 +33,6 @@ def _security_groups(ctx: Context, node_class: EC2NodeClass) -> Found:
     groups = discovery.security_groups(ctx.aws, terms)
     require("SecurityGroupsNotFound", "securityGroupSelectorTerms", terms, [group.id for group in groups])
     return Found(tuple(groups))
-
-
-def _images(ctx: Context, node_class: EC2NodeClass) -> Found:
-    if node_class.alias and node_class.alias.family not in ALIASES:
-        raise Unresolved("Unsupported", f"Joiner does not yet resolve {node_class.alias.family} aliases")
-    terms, version = node_class.spec.ami_selector_terms, ctx.cluster.version
-    found = images(ctx.aws, node_class, version, ctx.now())
-    if node_class.alias and not found:
-        raise Unresolved("AMINotFound", f"the alias {terms[0].alias} has no image for Kubernetes {version}")
-    require("AMINotFound", "amiSelectorTerms", terms, [ami.id for ami, _ in found])
-    if not (best := best_images(found)):
-        raise Unresolved("AMINotFound", "spec.amiSelectorTerms match no x86_64 or arm64 image")
-    return Found(best)
 
 
 def _instance_profile(ctx: Context, node_class: EC2NodeClass) -> Found:
@@ -75,7 +61,7 @@ def _instance_profile(ctx: Context, node_class: EC2NodeClass) -> Found:
 LOOKUPS = (
     Lookup("SubnetsReady", "subnets", _subnets),
     Lookup("SecurityGroupsReady", "security_groups", _security_groups),
-    Lookup("AMIsReady", "amis", _images),
+    Lookup("AMIsReady", "amis", find_images),
     Lookup("InstanceProfileReady", "instance_profile", _instance_profile),
     Lookup("CapacityReservationsReady", "capacity_reservations", placement.capacity_reservations),
     Lookup("PlacementGroupReady", "placement_group", placement.placement_group),

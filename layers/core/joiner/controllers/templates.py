@@ -11,8 +11,9 @@ from joiner.aws import templates as ec2_templates
 from joiner.catalog.types import InstanceType
 from joiner.controllers import room
 from joiner.controllers.context import Context
+from joiner.controllers.images import with_pools_images
 from joiner.launch.choice import Choice, Crowding, choose
-from joiner.launch.request import LaunchRequest, NoOffering, TemplateUse
+from joiner.launch.request import LaunchRequest, NoOffering, Override, TemplateUse
 from joiner.launch.tags import launch_tags
 from joiner.launch.template import Template, template_for
 from joiner.launch.userdata import UserDataError
@@ -37,6 +38,7 @@ def prepare_launch(
     """Launches nothing. Raises NoOffering, or an AwsError if a template cannot be created."""
     if not launchable(node_class):
         raise NoOffering(f"EC2NodeClass {node_class.name} is not ready")
+    node_class = with_pools_images(ctx, claim, node_class)
     choice, cluster = _choose(ctx, claim, node_class, types, count), ctx.cluster
     try:
         templates = [
@@ -48,14 +50,15 @@ def prepare_launch(
         raise NoOffering(
             f"EC2NodeClass {node_class.name} with the labels and taints of {claim.name}: {error}"
         ) from None
-    _ensure(ctx, templates, node_class)
+    # Custom user data holds no pod limit, so different shapes can come to one template.
+    uses: dict[str, list[Override]] = {}
+    for template, overrides in zip(templates, choice.overrides.values(), strict=True):
+        uses.setdefault(template.name, []).extend(overrides)
+    _ensure(ctx, list({each.name: each for each in templates}.values()), node_class)
     hosts = node_class.status.host_resource_group
     return LaunchRequest(
         capacity_type=choice.capacity_type,
-        templates=tuple(
-            TemplateUse(name=template.name, overrides=tuple(overrides))
-            for template, overrides in zip(templates, choice.overrides.values(), strict=True)
-        ),
+        templates=tuple(TemplateUse(name=name, overrides=tuple(overrides)) for name, overrides in uses.items()),
         tags=launch_tags(node_class, cluster, claim.pool_name or "") | {labels.LAUNCH_ID: launch_id},
         context=node_class.spec.context,
         place=choice.place,

@@ -13,6 +13,7 @@ from joiner.api.records import Origin
 from joiner.api.requirements import Requirements
 from joiner.catalog.types import InstanceType
 from joiner.cluster.origin import CLASS_HASH, HASH_VERSION, POOL_HASH, origin_of
+from joiner.launch.image_age import held_back, too_young
 from joiner.launch.images import image_chooser
 
 POOL_DRIFT = "NodePoolDrifted"
@@ -45,7 +46,9 @@ class Standard:
         self._pool, self._class, self._types = pool, node_class, types
         self._origin = origin_of(pool, node_class, certificate_authority)
         self._requirements = Requirements.from_expressions(pool.spec.template.spec.requirements)
-        self._image_for = image_chooser(node_class.status.amis)
+        self._images = held_back(node_class.status.amis, pool.switches.min_image_age, now)
+        self._image_for = image_chooser(self._images)
+        self._too_young = too_young(node_class.status.amis, pool.switches.min_image_age, now)
 
     def origin_for(self, claim: NodeClaim) -> Origin:
         """The claim's record. What it lacks, being Karpenter's or an earlier release's, is taken to be current."""
@@ -84,7 +87,9 @@ class Standard:
         status, image = self._class.status, claim.status.image_id
         if image and status.amis:
             wanted = self._image_for(kind) if kind else None
-            if (wanted != image) if wanted else all(each.id != image for each in status.amis):
+            # A minimum age keeps nodes from moving forward. It moves none back.
+            counts_as = self._too_young.get(image, image)
+            if (wanted != counts_as) if wanted else all(each.id != counts_as for each in self._images):
                 yield Drift("AMIDrift", f"it runs {image}, and the class now selects {wanted or 'other images'}")
         reservation = claim.labels.get(labels.RESERVATION_ID)
         found_none = self._class.spec.capacity_reservation_selector_terms and not status.capacity_reservations

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
@@ -36,7 +37,7 @@ class Ami:
     id: str
     name: str
     architecture: str
-    created: str
+    created: datetime
     deprecated: bool
 
 
@@ -120,6 +121,8 @@ def best_images(found: Iterable[tuple[Ami, Hardware]]) -> tuple[Image, ...]:
             ]
             best[arch, hardware] = Image.model_validate(
                 {"id": ami.id, "name": ami.name, "deprecated": ami.deprecated, "requirements": requirements}
+                # To the second, or it would never equal the stored status.
+                | {"created": ami.created.replace(microsecond=0)}
             )
     return tuple(best.values())
 
