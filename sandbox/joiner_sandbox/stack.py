@@ -104,6 +104,8 @@ class Stack:
                 return self.arn(logical_id)
             case {"Fn::Join": [separator, parts]}:
                 return separator.join(self._resolve(parts))
+            case {"Fn::Sub": str(text)}:
+                return re.sub(r"\$\{(.+?)\}", lambda found: self.ref(found[1]), text)
             case dict() if any(key.startswith("Fn::") for key in value):
                 raise SandboxError(f"The sandbox cannot resolve {value}.")
             case dict():

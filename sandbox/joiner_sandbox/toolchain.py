@@ -1,24 +1,19 @@
 """The programs that the sandbox needs and pip cannot install, fetched once from conda-forge into a user cache."""
 
-import asyncio
-import fcntl
-import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from joiner_sandbox import KUBERNETES_VERSION
 from joiner_sandbox.errors import SandboxError
+from joiner_stacks import conda
 
 OLDEST_NODE = 20
 
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "joiner"
+    return conda.cache_dir()
 
 
 def kubernetes(version: str = KUBERNETES_VERSION) -> Path:
@@ -43,20 +38,6 @@ def fetch(kubernetes_version: str = KUBERNETES_VERSION) -> None:
     node()
 
 
-@contextmanager
-def _cache_lock(name: str) -> Iterator[None]:
-    """Lets one process at a time fill an entry of the cache."""
-    path = cache_dir() / f"{name}.lock"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = path.open("w")
-    except OSError as error:
-        raise SandboxError(f"Cannot write to {path.parent}: {error.strerror}. XDG_CACHE_HOME moves it.") from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 def _node_major(program: str) -> int:
     try:
         reply = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30, check=True)
@@ -67,38 +48,7 @@ def _node_major(program: str) -> int:
 
 
 def _programs(name: str, title: str, packages: list[str]) -> Path:
-    prefix = cache_dir() / name
-    # A conda prefix cannot be moved into place, so a marker written last says that it is whole.
-    complete = prefix / ".complete"
-    if not complete.exists():
-        with _cache_lock(name):
-            if not complete.exists():
-                print(f"Fetching {title} from conda-forge into {prefix}. This happens once.", file=sys.stderr)
-                shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_install(title, packages, prefix))
-                complete.touch()
-    return prefix / "bin"
-
-
-async def _install(title: str, packages: list[str], prefix: Path) -> None:
-    import rattler
-    from rattler import exceptions
-
-    downloads = cache_dir() / "downloads"
     try:
-        records = await rattler.solve(
-            ["conda-forge"],
-            packages,
-            gateway=rattler.Gateway(cache_dir=downloads / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        megabytes = sum(record.size or 0 for record in records) / 1e6
-        print(f"Downloading {len(records)} packages, {megabytes:.0f} MB.", file=sys.stderr)
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=sys.stderr.isatty())
-    except exceptions.SolverError as error:
-        raise SandboxError(
-            f"conda-forge has no build of {title} for {rattler.Platform.current()}, so the sandbox cannot run it here. "
-            "Commands that need no sandbox still work."
-        ) from error
-    except (exceptions.GatewayError, exceptions.InstallerError, exceptions.IoError) as error:
-        raise SandboxError(f"Could not fetch {title} from conda-forge: {error}") from error
+        return conda.programs(name, title, packages)
+    except conda.FetchFailed as error:
+        raise SandboxError(f"{error} Commands that need no sandbox still work.") from error

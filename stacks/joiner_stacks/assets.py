@@ -32,32 +32,34 @@ class _Local:
         return True
 
 
-def _code(build: Callable[[Path], None], digest: str, folder: str = "") -> lambda_.Code:
+def _code(scope: Construct, build: Callable[[Path], None], digest: str, folder: str = "") -> lambda_.Code:
+    # Looking for an interpreter may fetch one, which a synthesis that bundles nothing should not wait for.
+    compiled = Stack.of(scope).bundling_required and _compiler()
     return lambda_.Code.from_asset(
         # The CDK insists on a source folder and an image; neither is used.
         str(Path(__file__).parent),
-        asset_hash=f"{digest}-{'bytecode' if _compiler() else 'source'}",
+        asset_hash=f"{digest}-{'bytecode' if compiled else 'source'}",
         bundling=BundlingOptions(image=RUNTIME.bundling_image, local=_Local(build, folder)),
     )
 
 
-def _packages(packages: tuple[str, ...], folder: str = "") -> lambda_.Code:
-    return _code(partial(bundling.copy_packages, packages), bundling.source_digest(packages), folder)
+def _packages(scope: Construct, packages: tuple[str, ...], folder: str = "") -> lambda_.Code:
+    return _code(scope, partial(bundling.copy_packages, packages), bundling.source_digest(packages), folder)
 
 
-def handlers() -> lambda_.Code:
-    return _packages(bundling.HANDLERS)
+def handlers(scope: Construct) -> lambda_.Code:
+    return _packages(scope, bundling.HANDLERS)
 
 
 def layers(scope: Construct) -> list[lambda_.ILayerVersion]:
     if Stack.of(scope).bundling_required and not _compiler():
         Annotations.of(scope).add_warning_v2(
             "joiner:no-bytecode",
-            f"Python {bundling.PYTHON} was not found, so the functions ship without bytecode and start more slowly.",
+            f"Python {bundling.PYTHON} is not to be had, so the functions ship without bytecode and start more slowly.",
         )
     contents = {
-        "DependenciesLayer": _code(bundling.build_dependencies, bundling.dependencies_digest(), "python"),
-        "CoreLayer": _packages(bundling.CORE, "python"),
+        "DependenciesLayer": _code(scope, bundling.build_dependencies, bundling.dependencies_digest(), "python"),
+        "CoreLayer": _packages(scope, bundling.CORE, "python"),
     }
     return [
         lambda_.LayerVersion(

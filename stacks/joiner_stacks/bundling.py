@@ -43,12 +43,23 @@ def copy_packages(packages: tuple[str, ...], target: Path) -> None:
 
 
 def compiler() -> str | None:
-    """An interpreter whose bytecode Lambda can use, if this machine has one."""
+    """An interpreter whose bytecode Lambda can use: this machine's, or else conda-forge's."""
     if f"{sys.version_info.major}.{sys.version_info.minor}" == PYTHON:
         return sys.executable
     search = [uv.find_uv_bin(), "python", "find", "--no-project", "--no-python-downloads", f"cpython@{PYTHON}"]
     found = subprocess.run(search, capture_output=True, text=True, check=False)
-    return found.stdout.strip() if found.returncode == 0 else None
+    if found.returncode == 0:
+        return found.stdout.strip()
+    try:
+        # Imported here, because it needs fcntl, which Windows lacks.
+        from joiner_stacks import conda
+    except ImportError:
+        return None
+    try:
+        return str(conda.programs(f"python-{PYTHON}", f"Python {PYTHON}", [f"python={PYTHON}"]) / f"python{PYTHON}")
+    except conda.FetchFailed as error:
+        print(error, file=sys.stderr)
+        return None
 
 
 def write_bytecode(interpreter: str, target: Path) -> None:

@@ -67,7 +67,7 @@ class Joiner(Construct):
             removal_policy=RemovalPolicy.DESTROY,
         )
         self._layers = assets.layers(self)
-        self._code = assets.handlers()
+        self._code = assets.handlers(self)
         self._roles = {name: self._role(name) for name in _SHAPES if name != "install" or settings.install}
         self._functions = {name: self._function(name) for name in self._roles}
         self._shim_role = access.shim_role(self, settings, self._hint_queue_arns) if settings.shim else None

@@ -14,6 +14,7 @@ from joiner.kube.connect import connect_kubeconfig
 from joiner_functions.install import ANSWER_RESERVE_SECONDS
 from joiner_sandbox.isolation import child_environment
 from joiner_sandbox.loopback import Reply, Server
+from tests.support.cluster import node_class, pool
 
 pytestmark = pytest.mark.slow
 
@@ -48,7 +49,18 @@ class Stack:
     def __init__(self, plane, cloud):
         self.plane, self.cloud = plane, cloud
 
-    def request(self, request_type, *, shim="true", role="install", cluster="demo", seconds=60, lost_answers=0):
+    def request(
+        self,
+        request_type,
+        *,
+        shim="true",
+        role="install",
+        cluster="demo",
+        seconds=60,
+        lost_answers=0,
+        before=None,
+        **properties,
+    ):
         """Returns the one answer that CloudFormation accepted."""
         answers = []
 
@@ -71,7 +83,8 @@ class Stack:
                 "StackId": "stack",
                 "RequestId": "request",
                 "LogicalResourceId": "Installation",
-                "ResourceProperties": {"Shim": shim},
+                "ResourceProperties": {"Shim": shim, **properties},
+                "OldResourceProperties": before or {},
             } | ({} if request_type == "Create" else {"PhysicalResourceId": "joiner"})
             done = subprocess.run(
                 [sys.executable, "-c", INVOKE, str(ANSWER_RESERVE_SECONDS + seconds)],
@@ -202,3 +215,47 @@ def test_a_bad_property_is_answered_even_if_the_first_answer_is_lost(stack):
 
     assert answer["Status"] == "FAILED"
     assert "Shim" in answer["Reason"]
+
+
+def test_an_unreachable_endpoint_fails_with_the_setting_that_would_mend_it(stack):
+    stack.cloud.cluster.endpoint = "https://127.0.0.1:9"
+
+    answer = stack.request("Create", seconds=2)
+
+    assert answer["Status"] == "FAILED"
+    assert f"set vpc to {stack.cloud.network.vpc_id}" in answer["Reason"]
+
+
+def test_bootstrap_objects_are_created_once_and_then_belong_to_their_owner(stack):
+    first = {"Bootstrap": json.dumps([node_class("first"), pool("first", weight=1), pool("dropped")])}
+    assert stack.request("Create", **first)["Status"] == "SUCCESS"
+    stack.plane.kubectl("delete", "nodepool", "dropped")
+    stack.plane.kubectl("apply", "--filename=-", input=json.dumps(pool("theirs", weight=2)))
+
+    second = [pool("first", weight=9), pool("dropped"), pool("theirs", weight=9), pool("added", weight=3)]
+    assert stack.request("Update", before=first, Bootstrap=json.dumps(second))["Status"] == "SUCCESS"
+
+    pools = {each["metadata"]["name"]: each["spec"].get("weight") for each in stack.get("nodepools")["items"]}
+    pools.pop("kept", None)
+    assert pools == {"first": 1, "theirs": 2, "added": 3}
+    assert stack.get("ec2nodeclass", "first")
+
+
+def test_what_another_tool_owns_is_neither_overwritten_nor_deleted(stack):
+    claims = "nodeclaims.karpenter.sh"
+    assert stack.request("Create")["Data"] == {"ForeignCRDs": "none"}
+    columns = [{"op": "remove", "path": "/spec/versions/0/additionalPrinterColumns"}]
+    stack.plane.kubectl("patch", "crd", claims, "--field-manager=helm", "--type=json", "--patch", json.dumps(columns))
+    theirs = stack.get("crd", claims)["spec"]
+    stack.plane.kubectl("label", "clusterrole", "joiner", "app.kubernetes.io/managed-by=gitops", "--overwrite")
+
+    assert stack.request("Delete")["Status"] == "SUCCESS"
+    assert stack.installed() == {"clusterrole/joiner"}
+    answer = stack.request("Create")
+
+    assert (answer["Status"], answer["Data"]) == ("SUCCESS", {"ForeignCRDs": claims})
+    assert stack.get("crd", claims)["spec"] == theirs
+    # The handover that docs/deployment.md gives.
+    handover = ("apply", "--server-side", "--force-conflicts", "--field-manager=joiner", "--filename=-")
+    stack.plane.kubectl(*handover, input=json.dumps({"apiVersion": "v1", "kind": "List", "items": crds()}))
+    assert stack.request("Update")["Data"] == {"ForeignCRDs": "none"}

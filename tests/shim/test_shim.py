@@ -11,6 +11,7 @@ import pytest
 import joiner_shim
 from joiner.api import manifests
 from joiner.api.messages import LifecycleHint, ProvisionHint
+from joiner.api.shim_heartbeat import ShimHeartbeat
 from joiner.kube.connect import connect_kubeconfig
 from joiner_sandbox.isolation import child_environment
 from joiner_shim.shim import SUBJECTS, Watcher
@@ -95,10 +96,13 @@ class Shim:
         (self.folder / "token").write_text(token)
 
     def start(self):
+        self.spawn()
+        self.wait_for_lists(1)
+
+    def spawn(self):
         env = child_environment(self.cloud.credentials("shim") | self.variables)
         with (self.folder / "log").open("w") as log:
             self.process = subprocess.Popen([sys.executable, self.folder / "shim.py"], env=env, stderr=log)
-        self.wait_for_lists(1)
 
     def log(self):
         return (self.folder / "log").read_text()
@@ -281,6 +285,19 @@ def test_after_a_restart_and_with_a_new_token_it_sends_only_what_it_missed(clust
 
     assert shim.sent("node_pools") == {"added", "removed"}
     assert shim.sent("pods") == set()
+
+
+def test_it_sends_heartbeats_only_while_it_can_watch(cluster, cloud, stopped):
+    stopped.variables["JOINER_HEARTBEAT_SECONDS"] = "0.05"
+    (stopped.folder / "token").write_text("expired")
+    stopped.spawn()
+    until(lambda: stopped.log().count("lost the watch of pods") >= 3, "it to be refused")
+    assert not cloud.queues.depth("lifecycle")
+
+    stopped.issue_token()
+
+    until(lambda: "sent a heartbeat" in stopped.log(), "a heartbeat")
+    assert ShimHeartbeat.model_validate_json(cloud.queues.receive("lifecycle")[0].body)
 
 
 def test_it_stops_cleanly_when_its_pod_is_deleted(shim):

@@ -13,7 +13,10 @@ import importlib, pkgutil, sys
 sys.path.insert(0, sys.argv[1])
 for name in sys.argv[2:]:
     for module in pkgutil.walk_packages(importlib.import_module(name).__path__, name + "."):
-        print(importlib.import_module(module.name).__file__)
+        importlib.import_module(module.name)
+for module in list(sys.modules.values()):
+    if getattr(module, "__file__", None) and not module.__file__.startswith(sys.base_prefix):
+        print(module.__file__, getattr(module, "__cached__", None) or module.__file__)
 """
 
 
@@ -45,15 +48,17 @@ def test_a_failed_build_says_why(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the layer holds Linux binaries")
-def test_every_module_imports_from_the_bundles_alone(tmp_path):
-    packages = bundling.CORE + bundling.HANDLERS
-    bundling.build_dependencies(tmp_path, f"{platform.machine()}-manylinux_2_28", platform.python_version())
+def test_every_module_imports_from_the_bundles_alone_and_from_bytecode(tmp_path):
+    """As deployed, on Lambda's Python, but for this machine's architecture."""
+    packages, python = bundling.CORE + bundling.HANDLERS, bundling.compiler()
+    bundling.build_dependencies(tmp_path, f"{platform.machine()}-manylinux_2_28")
     bundling.copy_packages(packages, tmp_path)
-    bundling.write_bytecode(sys.executable, tmp_path / "joiner")
-    assert list(tmp_path.glob("joiner/__pycache__/settings.*.pyc"))
+    bundling.write_bytecode(python, tmp_path)
 
-    command = [sys.executable, "-I", "-S", "-c", IMPORT_EVERYTHING, tmp_path, *packages]
-    imported = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    command = [python, "-I", "-S", "-B", "-c", IMPORT_EVERYTHING, tmp_path, *packages]
+    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    loaded = dict(line.split() for line in lines)
 
-    assert str(tmp_path / "joiner_functions/install.py") in imported
-    assert all(path.startswith(str(tmp_path)) for path in imported)
+    for function in ("install", "interruption", "lifecycle", "provision", "refresh", "sweep"):
+        assert loaded[str(tmp_path / f"joiner_functions/{function}.py")].endswith(".cpython-313.pyc")
+    assert all(source.startswith(str(tmp_path)) and Path(cached).exists() for source, cached in loaded.items())

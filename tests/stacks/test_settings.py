@@ -18,6 +18,14 @@ from joiner_stacks.settings import BadSettings, read_clusters
         ({"cluster_name": "a", "tuning": {"reserved_eni": 1}}, "tuning.reserved_eni: Extra inputs"),
         ({"cluster_name": "a", "tuning": {"vm_memory_overhead": 7.5}}, "vm_memory_overhead: Input should be less"),
         ({"cluster_name": "a", "region": "Ohio"}, "joiner.clusters.0.region"),
+        ({"cluster_name": "a", "mode": "dry-run"}, "mode: Input should be 'active' or 'observe'"),
+        ({"cluster_name": "a", "vpc": {"vpc_id": "vpc-1", "subnet_ids": ["a"]}}, "'a' is not a subnet's id"),
+        ({"cluster_name": "a", "vpc": {"vpc_id": "vpc-1"}}, "vpc.security_group_ids: Field required"),
+        ({"cluster_name": "a", "volume_keys": ["alias/ebs"]}, "is not the ARN of a KMS key"),
+        ({"cluster_name": "a", "permissions_boundary_arn": "Boundary"}, "is not the ARN of an IAM policy"),
+        ({"cluster_name": "a", "shim": False, "shim_image": "b"}, "shim_image has no effect"),
+        ({"cluster_name": "a", "install": False, "bootstrap": ["b"]}, "bootstrap needs install"),
+        ({"cluster_name": "a", "node_roles": ["x/B"], "create_node_role": "B"}, "B is in node_roles"),
     ],
 )
 def test_a_bad_setting_is_named(entry, complaint):

@@ -1,88 +1,40 @@
-"""One run of `app.py`, with bundling, serves every test here."""
+"""The synthesized templates. They share a file so that parallel runs share one synthesis."""
 
 import json
-import os
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from joiner.settings import Settings
-from joiner_sandbox import toolchain
+from joiner_sandbox.aws.calls import ApiError, Call
+from joiner_sandbox.iam.authorizer import Authorizer
+from joiner_sandbox.iam.policy import Need, Policy
+from joiner_sandbox.stack import QUEUE_POLICY, ROLE, Stack
+from tests.support.templates import FUNCTIONS, listed, text
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
-FUNCTIONS = ("Provision", "Lifecycle", "Interruption", "Sweep", "Refresh", "Install")
-CLUSTERS = [
-    {"cluster_name": "demo", "tuning": {"max_claims_per_pass": 7}},
-    {"cluster_name": "bare", "shim": False, "node_roles": ["team/Node", "arn:aws:iam::123456789012:role/Other"]},
-]
+ALLOW_EVERYTHING = {"Effect": "Allow", "Action": "*", "Resource": "*"}
 
 
-@pytest.fixture(scope="module")
-def assembly(tmp_path_factory):
-    out = tmp_path_factory.mktemp("cdk.out")
-    context = json.dumps({"joiner": {"clusters": CLUSTERS}})
-    env = os.environ | {"CDK_OUTDIR": str(out), "CDK_CONTEXT_JSON": context, "JSII_NODE": str(toolchain.node())}
-    subprocess.run([sys.executable, ROOT / "app.py"], env=env, check=True)
-    return out
-
-
-class Template:
-    def __init__(self, path):
-        self.resources = json.loads(path.read_text())["Resources"]
-
-    def of(self, type_):
-        return {key: each["Properties"] for key, each in self.resources.items() if each["Type"] == f"AWS::{type_}"}
-
-    def one(self, type_, prefix):
-        (found,) = (each for key, each in self.of(type_).items() if key.startswith(prefix))
-        return found
-
-    def grants(self, role, action):
-        (policy,) = self.one("IAM::Role", role)["Policies"]
-        return [each for each in policy["PolicyDocument"]["Statement"] if action in listed(each["Action"])]
-
-    def who_may(self, action):
-        return {role for role in (*FUNCTIONS, "Shim") if self.grants(role, action)}
-
-
-def listed(value):
-    return value if isinstance(value, list) else [value]
-
-
-def text(value):
-    """A property as it will read, with each reference shown as the logical id that it names."""
-    if isinstance(value, str):
-        return value
-    if "Fn::Join" in value:
-        return "".join(map(text, value["Fn::Join"][1]))
-    return value.get("Ref") or value["Fn::GetAtt"][0]
-
-
-@pytest.fixture(scope="module")
-def demo(assembly):
-    return Template(assembly / "joiner-demo.template.json")
-
-
-@pytest.fixture(scope="module")
-def bare(assembly):
-    return Template(assembly / "joiner-bare.template.json")
-
-
-def test_logical_ids_never_change(demo):
+def test_logical_ids_never_change(demo, full):
     promised = set(Path(__file__).with_name("logical_ids.txt").read_text().split())
 
-    assert set(demo.resources) == promised, "add new ids to logical_ids.txt, but never alter one that is there"
+    assert set(demo.resources) | set(full.resources) == promised, (
+        "add new ids to logical_ids.txt, but never alter one that is there"
+    )
 
 
 def test_two_clusters_share_no_name(demo, bare):
     def names(template):
         keys = ("QueueName", "TableName", "FunctionName", "LogGroupName", "RoleName", "Name")
+        keys += ("AlarmName", "DashboardName", "TopicName")
         values = (each["Properties"].get(key) for each in template.resources.values() for key in keys)
-        return {value for value in values if isinstance(value, str)}
+        return {text(value) for value in values if value} - template.resources.keys()
 
     assert {"joiner-demo", "joiner-demo-provisioning-dlq", "joiner-demo-sweep", "/joiner/demo"} <= names(demo)
     assert not names(demo) & names(bare)
@@ -245,3 +197,182 @@ def test_the_assets_fit_lambdas_unzipped_limit(assembly):
     size = sum(each.stat().st_size for each in assembly.glob("asset.*/**/*") if each.is_file())
 
     assert 10 * 2**20 < size < 250 * 2**20
+
+
+def test_every_source_file_ships_with_bytecode_for_lambdas_python(assembly):
+    sources = list(assembly.glob("asset.*/**/*.py"))
+
+    assert len(sources) > 1000
+    assert [each for each in sources if not (each.parent / f"__pycache__/{each.stem}.cpython-313.pyc").exists()] == []
+
+
+def test_every_template_passes_cfn_lint(assembly):
+    templates = sorted(assembly.glob("*.template.json"))
+
+    done = subprocess.run([Path(sys.executable).with_name("cfn-lint"), *templates], capture_output=True, text=True)
+
+    assert len(templates) == 5
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_cdk_nag_finds_nothing_that_lacks_a_reason(assembly):
+    report = json.loads((assembly / "validation-report.json").read_text())
+
+    assert [each for plugin in report["pluginReports"] for each in plugin["violations"]] == []
+
+
+def test_in_a_vpc_every_function_is_attached_but_its_code_cannot_touch_interfaces(demo, full):
+    for name in FUNCTIONS:
+        function = full.one("Lambda::Function", name)
+        allowed, denied = full.grants(name, "ec2:CreateNetworkInterface")
+
+        assert function["VpcConfig"] == {"SubnetIds": ["subnet-0123abcd"], "SecurityGroupIds": ["sg-0123abcd"]}
+        assert (allowed["Effect"], denied["Effect"]) == ("Allow", "Deny")
+        assert text(denied["Condition"]["ArnEquals"]["lambda:SourceFunctionArn"]).endswith(function["FunctionName"])
+    assert not demo.who_may("ec2:CreateNetworkInterface")
+
+
+def test_a_created_node_role_comes_after_the_installation_and_outlives_the_stack(demo, full):
+    kept = {key: each for key, each in full.resources.items() if each.get("DeletionPolicy") == "Retain"}
+    (grant,) = full.grants("Provision", "iam:PassRole")
+
+    assert sorted(each["Type"] for each in kept.values()) == [
+        "AWS::EKS::AccessEntry",
+        "AWS::IAM::InstanceProfile",
+        "AWS::IAM::Role",
+    ]
+    assert all(each["UpdateReplacePolicy"] == "Retain" for each in kept.values())
+    assert all("Installation" in each["DependsOn"] for each in kept.values())
+    assert full.one("EKS::AccessEntry", "Node")["Type"] == "EC2_LINUX"
+    assert text(grant["Resource"]).endswith(":role/NewNodes")
+    assert {each["Type"] for each in demo.of("EKS::AccessEntry").values()} == {"STANDARD"}
+
+
+def test_every_role_has_the_boundary_and_fits_iams_limits(full):
+    roles = Stack(full.whole, "").all(ROLE).values()
+
+    def size(role):
+        policies = json.dumps(role.get("Policies", []), separators=(",", ":"))
+        return len(policies.replace("us-east-1", "ap-southeast-2"))
+
+    assert [role["PermissionsBoundary"] for role in roles] == ["arn:aws:iam::123456789012:policy/Boundary"] * 8
+    assert max(map(size, roles)) < 10_240
+    assert len(text(full.one("IAM::Role", "Shim")["RoleName"]).replace("AWS::Region", "ap-southeast-2")) <= 64
+
+
+def test_with_irsa_only_the_shims_service_account_can_assume_its_role(full):
+    (trust,) = full.one("IAM::Role", "Shim")["AssumeRolePolicyDocument"]["Statement"]
+    installation = full.resources["Installation"]["Properties"]
+
+    assert trust["Condition"]["StringEquals"] == {
+        "issuer.example/id/1:aud": "sts.amazonaws.com",
+        "issuer.example/id/1:sub": "system:serviceaccount:kube-system:joiner-shim",
+    }
+    assert not full.of("EKS::PodIdentityAssociation")
+    assert text(installation["ShimRoleArn"]).startswith("ShimRole")
+    assert installation["ShimImage"] == "mirror.example/python:3"
+
+
+def test_bootstrap_manifests_reach_install_except_in_observe_mode(full, observer):
+    sent = json.loads(full.resources["Installation"]["Properties"]["Bootstrap"])
+
+    assert [each["kind"] for each in sent] == ["EC2NodeClass", "NodePool"]
+    assert "Bootstrap" not in observer.resources["Installation"]["Properties"]
+
+
+def test_without_install_nothing_administers_the_cluster(gitops):
+    assert not [key for key in gitops.resources if key.startswith("Install")]
+    assert not any("AccessPolicies" in each for each in gitops.of("EKS::AccessEntry").values())
+    assert gitops.of("EKS::PodIdentityAssociation")
+
+
+def test_in_observe_mode_only_the_table_queues_and_logs_are_writable(observer):
+    statements = (each for role in observer.of("IAM::Role").values() for each in role["Policies"])
+    actions = {
+        a for policy in statements for each in policy["PolicyDocument"]["Statement"] for a in listed(each["Action"])
+    }
+    writes = {each for each in actions if not re.match(r"[\w-]+:(Describe|Get|List)", each)}
+
+    assert {each.partition(":")[0] for each in writes - {"lambda:InvokeFunction"}} == {"dynamodb", "logs", "sqs"}
+    assert observer.one("Lambda::Function", "Sweep")["Environment"]["Variables"]["JOINER_MODE"] == "observe"
+
+
+def test_queues_are_encrypted_and_refuse_all_but_their_senders(demo):
+    stack = Stack(demo.whole, "")
+    statements = [each for policy in stack.all(QUEUE_POLICY).values() for each in policy["PolicyDocument"]["Statement"]]
+
+    def senders(queue):
+        """Among principals whose own policies allow everything."""
+        policy = Policy([*(each for each in statements if each["Effect"] == "Deny"), ALLOW_EVERYTHING])
+        keys = {"aws:PrincipalIsAWSService": "false", "aws:SecureTransport": "true"}
+        arn = f"arn:aws:sqs:us-east-1:123456789012:joiner-demo-{queue}"
+        roles = {name: f"arn:aws:iam::123456789012:role/{name}" for name in ("shim", "sweep", "refresh", "stranger")}
+        return {
+            name
+            for name, role in roles.items()
+            if not policy.refusal(Need("sqs:SendMessage", arn, keys | {"aws:PrincipalArn": role}))
+        }
+
+    assert [queue["SqsManagedSseEnabled"] for queue in demo.of("SQS::Queue").values()] == [True] * 6
+    assert senders("provisioning") == senders("lifecycle") == {"shim", "sweep"}
+    assert senders("interruption") == senders("lifecycle-dlq") == set()
+    allowed = [each for each in statements if each["Effect"] == "Allow"]
+    assert {each["Resource"].rpartition(":")[2] for each in allowed} == {"joiner-demo-interruption"}
+    assert all(":rule/" in each["Condition"]["ArnEquals"]["aws:SourceArn"] for each in allowed)
+
+
+def test_each_alarm_pages_and_has_its_section_in_the_runbook(demo, bare):
+    runbook = (Path(__file__).parents[2] / "docs/runbook.md").read_text()
+    alarms = {each["AlarmName"].removeprefix("joiner-demo-"): each for each in demo.of("CloudWatch::Alarm").values()}
+
+    assert set(alarms) == {"missed-sweeps", "pending-pod", "dead-letters", "silent-shim", "churn"}
+    assert all(f"\n## {name}\n" in runbook for name in alarms)
+    assert all(text(each["AlarmActions"][0]) in demo.of("SNS::Topic") for each in alarms.values())
+    assert {name for name, each in alarms.items() if each["TreatMissingData"] == "breaching"} == {
+        "missed-sweeps",
+        "silent-shim",
+    }
+    given = ["arn:aws:sns:us-east-1:123456789012:pager"]
+    assert [each["AlarmActions"] for each in bare.of("CloudWatch::Alarm").values()] == [given] * 4
+    assert not bare.of("SNS::Topic")
+    assert not bare.of("CloudWatch::Dashboard")
+
+
+def test_two_clusters_in_one_account_cannot_touch_each_others_instances(demo, bare, cloud):
+    def launch(**tags):
+        specification = {"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+        image = next(each for name, each in cloud.images().items() if "x86_64" in name)
+        reply = cloud.client("ec2").run_instances(
+            ImageId=image,
+            InstanceType="m5.large",
+            MinCount=1,
+            MaxCount=1,
+            SubnetId=cloud.network.subnet_ids["us-east-1a"],
+            TagSpecifications=[specification],
+        )
+        return reply["Instances"][0]["InstanceId"]
+
+    def may_touch(template, action, params):
+        authorizer = Authorizer(Stack(template.whole, ""), cloud.inventory, [])
+        touched = set()
+        for name, instance in instances.items():
+            with suppress(ApiError):
+                authorizer(Call(0, "lifecycle", "ec2", action, params(instance)))
+                touched.add(name)
+        return touched
+
+    instances = {
+        name: launch(**{f"kubernetes.io/cluster/{name}": "owned", "karpenter.sh/nodepool": "default"})
+        for name in ("demo", "bare")
+    } | {"node group": launch(**{"kubernetes.io/cluster/demo": "owned"})}
+
+    for name, template in {"demo": demo, "bare": bare}.items():
+        assert may_touch(template, "TerminateInstances", lambda each: {"InstanceIds": [each]}) == {name}
+        assert may_touch(template, "CreateTags", lambda each: {"Resources": [each], "Tags": [{"Key": "Name"}]}) == {
+            name
+        }
+    seizure = [
+        {"Key": "kubernetes.io/cluster/demo", "Value": "owned"},
+        {"Key": "eks:eks-cluster-name", "Value": "demo"},
+    ]
+    assert may_touch(demo, "CreateTags", lambda each: {"Resources": [each], "Tags": seizure}) == set()
