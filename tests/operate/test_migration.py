@@ -10,7 +10,7 @@ from joiner.api.nodepool import NodePool
 from joiner.api.records import Placement
 from joiner.api.taints import DISRUPTED
 from joiner.kube import signals
-from tests.support import cluster, karpenter
+from tests.support import cluster, ec2, karpenter
 from tests.support.cluster import deployment, node_class, one_of, pool
 
 M5_LARGE = one_of(labels.INSTANCE_TYPE, "m5.large")
@@ -62,8 +62,12 @@ def test_observe_mode_says_what_it_would_do_and_writes_nothing(sandbox):
     karpenter.take_credit(sandbox)
     karpenter.start(sandbox)
     sandbox.cloud.publish_images()
+    ec2.template(sandbox.cloud)
+    ours = {labels.cluster_tag("demo"): "owned", labels.NODE_POOL: "default", labels.NODE_CLASS: "default"}
+    [stray] = ec2.ids(ec2.fleet(sandbox.cloud, TagSpecifications=ec2.tags("instance", **ours)))
     sandbox.redeploy(mode="observe")
-    sandbox.kubectl("delete", "-n", "kube-system", "lease/joiner-sweep")
+    sandbox.kubectl("delete", "--ignore-not-found", "-n", "kube-system", "lease/joiner-sweep")
+    sandbox.tune(consistency_seconds=0, nomination_seconds=0)
     [web] = cluster.pods(sandbox, "web")
     busy = claim_running(sandbox, web)
     [idle] = (each for each in cluster.claims(sandbox) if each.name != busy.name)
@@ -87,6 +91,7 @@ def test_observe_mode_says_what_it_would_do_and_writes_nothing(sandbox):
         assert "default/api-" in launch["message"]
     assert [each["object"][:12] for each in decisions(sandbox, "sweep", "WouldNotLaunch")] == ["default/big-"]
     assert [each["object"] for each in decisions(sandbox, "sweep", "WouldResolveDifferently")] == ["default"]
+    assert [each["instance_id"] for each in decisions(sandbox, "sweep", "WouldCollect")] == [stray]
     drifted = {(each["object"], each["why"]) for each in decisions(sandbox, "sweep", "WouldDrift")}
     assert drifted == {(busy.name, "AMIDrift"), (idle.name, "AMIDrift")}
     removed = {(each["object"], each["why"]) for each in decisions(sandbox, "sweep", "WouldDisrupt")}
@@ -171,6 +176,7 @@ def test_a_fleet_is_taken_over_wherever_karpenter_stopped_and_can_be_handed_back
     sandbox.invoke("sweep")
     assert joiner.json("status")["state"] == "Active"
     karpenter.start(sandbox)
+    assert "this does not pause it" in joiner("pause", "--disruption-only").stderr
     tags = {each.id: each.tags for each in cloud.instances()}
     needed = pool_labels | {labels.cluster_tag("demo"): "owned", labels.CLUSTER_NAME_TAG: "demo"}
     handed = cluster.claims(sandbox)

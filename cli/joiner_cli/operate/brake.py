@@ -7,9 +7,11 @@ from joiner.api.base import Json, timestamp
 from joiner.api.installation import NAMESPACE
 from joiner.api.nodepool import NodePool
 from joiner.api.pauses import CONFIG_MAP, ConfigMap, Pause, Pauses, key_of
+from joiner.kube import signals
 from joiner.kube.client import Kube
-from joiner.kube.errors import Conflict
+from joiner.kube.errors import Conflict, KubeError
 from joiner_cli.console import Failure, warn
+from joiner_cli.operate.view import heartbeat_of
 
 
 def pull(kube: Kube, pool: str | None, *, disruption_only: bool) -> Pauses:
@@ -31,6 +33,17 @@ def release(kube: Kube, pool: str | None) -> Pauses:
         _require_pool(kube, pool)
     warn("the cluster as a whole was not paused" if pool is None else f"NodePool {pool} had no pause of its own")
     return Pauses.read(config)
+
+
+def warn_if_unheard(kube: Kube) -> None:
+    """Whoever pulls the brake on the wrong cluster, or on Karpenter, must not think that it holds."""
+    # The pause is written by now, and a user who may write it need not be able to read leases.
+    with suppress(KubeError):
+        now = datetime.now(UTC)
+        if any(lease.held(now) for lease in signals.karpenter_leases(kube)):
+            warn("Karpenter is running, and this does not pause it")
+        elif heartbeat_of(kube) is None:
+            warn("no sweep is on record in this cluster, so Joiner may not be running in it")
 
 
 def report(pauses: Pauses) -> list[Json]:

@@ -12,6 +12,7 @@ import typer
 from joiner_cli.console import Context, Failure, Format, Kubeconfig, Output, show, show_json, warn
 
 _WATCH_SECONDS = 5
+_CLEAR_SCREEN = "\x1b[2J\x1b[H"
 _NodePool = Annotated[str | None, typer.Option("--node-pool", metavar="NAME", help="One pool, not the whole cluster.")]
 
 
@@ -43,7 +44,7 @@ def _show_status(kubeconfig: Path | None, context: str | None, output: Format, *
     report = status_report.report(view)
     if output is Format.TABLE:
         if watching and sys.stdout.isatty():
-            typer.clear()
+            typer.echo(_CLEAR_SCREEN, nl=False)
         status_table.show_status(report, view)
     elif watching:
         typer.echo(json.dumps(report))
@@ -121,6 +122,7 @@ def pause(
 
     with connected(kubeconfig, context) as kube:
         pauses = brake.pull(kube, node_pool, disruption_only=disruption_only)
+        brake.warn_if_unheard(kube)
     _show_pauses(brake.report(pauses), brake.sentences(pauses), output)
 
 

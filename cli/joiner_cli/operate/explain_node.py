@@ -78,7 +78,7 @@ def _fate(view: View, member: Member) -> tuple[str, list[str | None]]:
     drift, expiry = claim.status.condition("Drifted"), expires_at(claim)
     facts = [
         f"It has drifted: {drift.message or drift.reason}" if drift and drift.status == "True" else None,
-        expiry and f"It {'expired' if expiry <= snapshot.now else 'expires'} at {timestamp(expiry)}",
+        f"It {'expired' if expiry <= snapshot.now else 'expires'} at {timestamp(expiry)}" if expiry else None,
     ]
     if paused := snapshot.supply.pauses.disruption(claim.pool_name):
         return "Staying", [f"It stays: {paused}", *facts]

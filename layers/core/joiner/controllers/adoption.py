@@ -9,6 +9,7 @@ from joiner.api.base import condition
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Placement
 from joiner.aws import instances
+from joiner.aws.errors import AwsError
 from joiner.cluster import inheritance
 from joiner.cluster.snapshot import Member, Snapshot, Supply, is_leaving
 from joiner.controllers import gate
@@ -20,7 +21,7 @@ from joiner.controllers.lifecycle.launch import bind
 from joiner.controllers.lifecycle.taints import is_closed, set_closed
 from joiner.controllers.parallel import in_parallel
 from joiner.controllers.supply import with_instance_types
-from joiner.kube.errors import Conflict, KubeError, NotFound
+from joiner.kube.errors import Conflict, KubeError, NotFound, Unreachable
 
 
 def label_claims(ctx: Context, claims: Sequence[NodeClaim]) -> list[NodeClaim]:
@@ -72,15 +73,20 @@ def finish_launches(ctx: Context, claims: Sequence[NodeClaim], supply: Supply) -
     supply = with_instance_types(ctx, supply)
     # Judged before the look-up, so that one which finds nothing is known to have come late enough.
     beyond_doubt = {name for name, claim in unlaunched.items() if _describe_caught_up(ctx, claim)}
+    try:
+        owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
+    except AwsError as error:
+        # These claims wait, and other pods need not.
+        ctx.log.warning("Could not look for the instances that Karpenter launched", cause=str(error))
+        owned, beyond_doubt = [], set()
     taken = {claim.instance_id for claim in claims}
-    owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
     free = {each.id: each for each in owned if each.id not in taken and each.state in ("pending", "running")}
     pairs = inheritance.pair_up({name: _candidates(claim, free, supply) for name, claim in unlaunched.items()})
 
     def finish(claim: NodeClaim) -> NodeClaim:
         if ctx.seconds_left() <= 0:
             return claim
-        with suppress(Conflict, NotFound):
+        try:
             if instance := free.get(pairs.get(claim.name, "")):
                 message = f"Found {instance.id}, which Karpenter launched and did not record"
                 tell(ctx, claim, "Adopted", message, instance_id=instance.id)
@@ -91,7 +97,11 @@ def finish_launches(ctx: Context, claims: Sequence[NodeClaim], supply: Supply) -
                 return _held(ctx, _with_room(ctx, claim, supply), {labels.LAUNCH_ID: claim.metadata.uid})
             tell(ctx, claim, "LaunchDelayed", "Waiting until EC2 would show an instance that Karpenter had launched")
             return _with_room(ctx, claim, supply)
-        return claim
+        except Unreachable:
+            raise
+        except KubeError as error:
+            ctx.log.warning("Could not adopt a claim", object=claim.name, cause=str(error))
+            return claim
 
     done = {claim.name: claim for claim in in_parallel(finish, list(unlaunched.values()))}
     wake_lifecycle(ctx, [name for name, claim in done.items() if not inheritance.left_unlaunched(claim)])

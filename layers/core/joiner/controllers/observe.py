@@ -1,14 +1,17 @@
 """Observe mode: decides as active mode would, and only logs it. Nothing is written to EC2, IAM or the cluster."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
 from joiner.api import labels
+from joiner.api.any_claim import AnyClaim
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.records import SeenPods
 from joiner.aws import instances
+from joiner.aws.instances import Instance
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member, Snapshot
 from joiner.controllers import drift, nodeclass, reads
@@ -16,7 +19,9 @@ from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.supply import read_supply, with_unheeded
 from joiner.disruption.expiry import overdue
+from joiner.disruption.garbage import unclaimed
 from joiner.disruption.pod_events import pods_digest
+from joiner.disruption.repair import repairs
 from joiner.disruption.review import review
 from joiner.kube import signals
 from joiner.scheduling.solver import solve
@@ -39,7 +44,9 @@ def fleet(ctx: Context) -> None:
     ctx = _read_only(ctx)
     snapshot = _snapshot(ctx)
     _launches(ctx, snapshot)
-    _removals(ctx, replace(snapshot, claims=[_with_pods_seen(member) for member in snapshot.members.values()]))
+    owned = instances.owned(ctx.aws, ctx.settings.cluster_name)
+    _clean_ups(ctx, snapshot, owned)
+    _removals(ctx, replace(snapshot, claims=[_with_pods_seen(member) for member in snapshot.members.values()]), owned)
 
 
 def _read_only(ctx: Context) -> Context:
@@ -96,11 +103,26 @@ def _with_pods_seen(member: Member) -> NodeClaim:
     return claim.model_copy(update={"metadata": metadata})
 
 
-def _removals(ctx: Context, snapshot: Snapshot) -> None:
-    snapshot = drift.judge(ctx, snapshot, instances.owned(ctx.aws, ctx.settings.cluster_name))
+def _clean_ups(ctx: Context, snapshot: Snapshot, owned: Sequence[Instance]) -> None:
+    for repair in repairs(snapshot, instances.impaired(ctx.aws) if snapshot.claims else {}):
+        if not repair.brake:
+            tell(ctx, repair.member.claim, "WouldDisrupt", f"Would replace the node: {repair.why}", why=repair.reason)
+    held = {claim.instance_id for claim in snapshot.claims}
+    if any(not each.ending and each.id not in held for each in owned):
+        before = ctx.now() - timedelta(seconds=ctx.settings.consistency_seconds)
+        for each in unclaimed(owned, ctx.kube.list(AnyClaim), before=before)[:_MOST_LINES]:
+            ctx.log.warning(
+                f"Would collect {each.id}, which has no claim", decision="WouldCollect", instance_id=each.id
+            )
+
+
+def _removals(ctx: Context, snapshot: Snapshot, owned: Sequence[Instance]) -> None:
+    marked = {claim.name for claim in snapshot.claims if claim.status.is_true("Drifted")}
+    snapshot = drift.judge(ctx, snapshot, owned)
     for claim in snapshot.claims:
         if (said := claim.status.condition("Drifted")) and said.status == "True":
-            tell(ctx, claim, "WouldDrift", f"Would mark the node as drifted: {said.message}", why=said.reason)
+            message = f"Would mark the node as drifted: {said.message}"
+            tell(ctx, claim, "WouldDrift", message, why=said.reason, karpenter_agrees=claim.name in marked)
     for claim, _ in overdue(snapshot):
         tell(ctx, claim, "WouldDisrupt", "Would drain the node: it has expired", why="Expired")
     for move in review(snapshot, ctx.settings, deadline=time.monotonic() + ctx.seconds_left() / 4).approved:
