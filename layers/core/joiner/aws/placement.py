@@ -82,12 +82,25 @@ def host_groups(aws: Aws) -> list[HostResourceGroup]:
 
 
 @translated()
-def host_families(aws: Aws, arn: str) -> tuple[str, ...]:
-    """The instance families that a group of hosts is limited to. Empty if it takes any."""
+def host_families(aws: Aws, arn: str) -> tuple[str, ...] | None:
+    """The instance families that a group of hosts can take, or None for any."""
     items = aws.resource_groups.get_group_configuration(Group=arn)["GroupConfiguration"].get("Configuration", ())
-    parameters = (each for item in items if item["Type"] == _HOST_MANAGEMENT for each in item.get("Parameters", ()))
-    allowed = (each.get("Values", ()) for each in parameters if each["Name"] == "allowed-host-families")
-    return tuple(sorted(family.lower() for values in allowed for family in values))
+    parameters = {
+        each["Name"]: {value.lower() for value in each.get("Values", ())}
+        for item in items
+        if item["Type"] == _HOST_MANAGEMENT
+        for each in item.get("Parameters", ())
+    }
+    allowed = parameters.get("allowed-host-families")
+    if parameters.get("auto-allocate-host") != {"false"}:
+        return tuple(sorted(allowed)) if allowed else None
+    # A host does not say which group it is in, so these are all the account's.
+    pages = aws.ec2.get_paginator("describe_hosts").paginate(PaginationConfig={"PageSize": 500})
+    hosts = [
+        raw["HostProperties"] for page in pages for raw in page["Hosts"] if not raw["State"].startswith("released")
+    ]
+    present = {(each.get("InstanceFamily") or each["InstanceType"]).partition(".")[0] for each in hosts}
+    return tuple(sorted(present & allowed if allowed else present))
 
 
 @translated()

@@ -79,7 +79,7 @@ class Markets:
     def _admits(self, facts: Facts) -> bool:
         if self._on_hosts:
             families = self._hosts.instance_families if self._hosts else None
-            return facts.dedicated_hosts and (not families or facts.name.partition(".")[0] in families)
+            return facts.dedicated_hosts and (families is None or facts.name.partition(".")[0] in families)
         strategy = self._group.strategy if self._group else None
         return strategy not in ("cluster", "partition", "spread") or strategy in facts.placement_strategies
 

@@ -109,7 +109,9 @@ class _Attempt:
         except fleet.TokenMismatch as error:
             self._refused_in_doubt(str(error))
         else:
-            return self._answered(request, result, was_in_doubt=doubt is not None)
+            again = self._answered(request, result, was_in_doubt=doubt is not None)
+            self._count(result)
+            return again
         return False
 
     def _prepare(self, names: Sequence[str]) -> LaunchRequest | None:
@@ -143,7 +145,6 @@ class _Attempt:
             mark_unavailable(ctx.table, unavailable, until, failure[:200])
         if "template-missing" in kinds:
             forget_templates(ctx, request)
-        self._count(result)
         if result.instances:
             self._settle(self._record.claims, result.instances, failure or "EC2 launched fewer than it was asked for")
         elif was_in_doubt and result.turned_away:
@@ -172,7 +173,7 @@ class _Attempt:
             addresses = addresses_needed(node_class.spec, pods, ipv6=ctx.cluster.ipv6)
             room.note_launch(ctx, node_class, result.instances, addresses, result.full_subnets)
         except (AwsError, KubeError) as error:
-            # Recording the instances matters more, and the next look-up counts again.
+            # The launch stands, and the next look-up counts again.
             ctx.log.warning("Could not count a launch", launch=self._record.key, error=str(error))
 
     def _refused_in_doubt(self, failure: str) -> None:

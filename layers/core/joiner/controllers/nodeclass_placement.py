@@ -75,7 +75,9 @@ def host_resource_group(ctx: Context, node_class: EC2NodeClass) -> Found:
     if arn not in own:
         # No call lists another account's groups. If the ARN is wrong, EC2 refuses the launch.
         return Found(HostResourceGroup(arn=arn), f"{arn} is not one of this account's, and is taken to be shared")
-    return Found(own[arn].model_copy(update={"instance_families": placement.host_families(ctx.aws, arn) or None}))
+    families = placement.host_families(ctx.aws, arn)
+    note = "the group has no host, and allocates none by itself" if families == () else ""
+    return Found(own[arn].model_copy(update={"instance_families": families}), note)
 
 
 def licenses(ctx: Context, node_class: EC2NodeClass) -> Found:

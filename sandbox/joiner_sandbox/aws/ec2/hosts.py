@@ -141,7 +141,10 @@ class Hosts:
     def _create_group(self, params: Params) -> Params:
         if any((each.name, each.account) == (params["Name"], ACCOUNT) for each in self._groups):
             raise ApiError("BadRequestException", f"The group {params['Name']} already exists.")
-        self._groups.append(group := ResourceGroup(params["Name"], params.get("Configuration", [])))
+        group = ResourceGroup(params["Name"], params.get("Configuration", []))
+        if "AWS::EC2::HostManagement" in group.types and group.parameter("auto-allocate-host") != ["false"]:
+            raise ApiError("NotSimulated", "The sandbox's groups allocate no hosts; set auto-allocate-host to false.")
+        self._groups.append(group)
         return {"Group": {"GroupArn": group.arn, "Name": group.name}}
 
     def _delete_group(self, params: Params) -> Params:
