@@ -2,36 +2,84 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from joiner.scheduling.packing.bound import lower_bound
 from joiner.scheduling.packing.greedy import greedy
 from joiner.scheduling.packing.model import Bin, Instance, contents, worth
+from joiner.scheduling.packing.risk import risks
 
 _MOST_PASSES = 12
-# The part of the effort that is kept for repacking.
-_REPACKING_SHARE = 0.5
 _CORRECTION = 0.5
 _SIZE_BIAS = 0.03
 _CAP_BIAS = 0.1
 _NOISE = 0.1
+# Repacking ends after this many fruitless tries for each bin.
+_PATIENCE = 20
 _EPSILON = 1e-9
+# For the sake of surviving kube-scheduler, a packing may cost this much more than the cheapest found, as long as that
+# leaves it this near to the lower bound.
+_PREMIUM = 1.02
+_CEILING = 1.049
 
 
 def pack(instance: Instance) -> list[Bin]:
     """The best value for money comes first."""
     effort, rents = instance.effort, instance.rents()
-    reserve = effort.left * _REPACKING_SHARE
-    values = rents
+    budget = effort.left
+    best, values = _passes(instance, rents, 0.8 * budget)
+    if effort.above():
+        best = _repack(instance, best, values, 0.55 * budget)
+        ceiling = min(_CEILING * lower_bound(instance), _PREMIUM * instance.cost(best))
+        if instance.cost(best) < ceiling and effort.above():
+            best = _steadied(instance, best, values, ceiling)
+        else:
+            best = _repack(instance, best, values, 0)
+    return sorted(best, key=lambda each: -worth(each.load, rents) / instance.kinds[each.kind].cost)
+
+
+def _passes(instance: Instance, values: Sequence[float], reserve: float) -> tuple[list[Bin], Sequence[float]]:
     best = bins = _pass(instance, values)
     for _ in range(_MOST_PASSES):
-        if not effort.above(reserve):
+        if not instance.effort.above(reserve):
             break
         values = _corrected(instance, values, bins)
         bins = _pass(instance, values)
         if instance.cost(bins) < instance.cost(best):
             best = bins
-    best = _repack(instance, best, values)
-    return sorted(best, key=lambda each: -worth(each.load, rents) / instance.kinds[each.kind].cost)
+    return best, values
+
+
+def _steadied(instance: Instance, cheapest: list[Bin], values: Sequence[float], ceiling: float) -> list[Bin]:
+    """The packing with the least cost and risk together, among those found that cost no more than the ceiling."""
+    effort, budget = instance.effort, instance.effort.left
+    risk = risks(instance, values)
+    ranked = sorted(range(len(risk)), key=lambda k: instance.kinds[k].cost * (1 + risk[k]))
+    kinds = [replace(instance.kinds[k], cost=instance.kinds[k].cost * (1 + risk[k])) for k in ranked]
+    wary, ranks = Instance(instance.items, kinds, effort), {k: rank for rank, k in enumerate(ranked)}
+
+    def as_wary(bins: Sequence[Bin]) -> list[Bin]:
+        return [Bin(ranks[each.kind], each.load) for each in bins]
+
+    def price(bins: Sequence[Bin]) -> float:
+        return instance.cost(Bin(ranked[each.kind], each.load) for each in bins)
+
+    steady = _repack(wary, _passes(wary, values, 0.8 * budget)[0], values, 0.65 * budget)
+    found = [as_wary(cheapest), steady]
+    # Too dear as a whole, so keep only a part of it, and pack the rest for price alone.
+    low = instance.cost(cheapest)
+    share = (ceiling - low) / max(price(steady) - low, _EPSILON)
+    while price(found[-1]) > ceiling and effort.above():
+        kept = [each for index, each in enumerate(steady) if int((index + 1) * share) > int(index * share)]
+        taken = contents(kept)
+        rest = {index: left for index, count in instance.demand.items() if (left := count - taken.get(index, 0))}
+        tight = greedy(instance, rest, values, _appeals(instance, values)) or []
+        found.append(kept + as_wary(_repack(instance, tight, values, max(effort.left - 0.2 * budget, 0))))
+        share *= 0.75
+    best = min((each for each in found if price(each) <= ceiling), key=wary.cost)
+    best = _repack(wary, best, values, 0, lambda bins: price(bins) <= ceiling)
+    return [Bin(ranked[each.kind], each.load) for each in best]
 
 
 def _appeals(instance: Instance, values: Sequence[float]) -> list[float]:
@@ -57,28 +105,34 @@ def _corrected(instance: Instance, values: Sequence[float], bins: Sequence[Bin])
     return [value * (paid[i] / instance.items[i].count) ** _CORRECTION for i, value in enumerate(values)]
 
 
-def _repack(instance: Instance, bins: list[Bin], values: Sequence[float]) -> list[Bin]:
+def _repack(
+    instance: Instance,
+    bins: list[Bin],
+    values: Sequence[float],
+    reserve: float,
+    acceptable: Callable[[Sequence[Bin]], bool] = lambda bins: True,
+) -> list[Bin]:
     """Empties a few bins, wasteful ones above all, and packs their items again with a little noise."""
-    rng, effort, kinds = random.Random(0), instance.effort, instance.kinds
-    appeals = _appeals(instance, values)
-    failures = 0
+    rng, effort, appeals = random.Random(0), instance.effort, _appeals(instance, values)
     waste = [_waste(instance, each) for each in bins]
-    while effort.above() and failures < 20 * len(bins):
-        wanted = rng.randint(2, 5)
-        picks = {*rng.choices(range(len(bins)), waste, k=wanted - 1), rng.randrange(len(bins))}
+    failures = 0
+    while effort.above(reserve) and failures < _PATIENCE * len(bins):
+        picks = {*rng.choices(range(len(bins)), waste, k=rng.randint(1, 4)), rng.randrange(len(bins))}
         old = [bins[each] for each in sorted(picks)]
         demand, cost = contents(old), instance.cost(old)
         noisy = list(appeals)
         for index in demand:
             noisy[index] *= 1 + _NOISE * rng.random()
-        effort.left -= 200 + len(bins) + 3 * len(kinds)
-        new = greedy(instance, demand, values, noisy, cost + _EPSILON)
-        failures = 0 if new and instance.cost(new) < cost - _EPSILON else failures + 1
-        if new:
-            for each in sorted(picks, reverse=True):
-                del bins[each], waste[each]
-            bins += new
-            waste += [_waste(instance, each) for each in new]
+        effort.left -= 200 + 2 * len(bins) + 3 * len(instance.kinds)
+        failures += 1
+        # An equal cost is accepted too, since it moves the gaps to where a later try can use them.
+        if new := greedy(instance, demand, values, noisy, cost + _EPSILON):
+            changed = [each for index, each in enumerate(bins) if index not in picks] + new
+            if acceptable(changed):
+                waste = [each for index, each in enumerate(waste) if index not in picks]
+                waste += [_waste(instance, each) for each in new]
+                bins = changed
+                failures *= instance.cost(new) > cost - _EPSILON
     return bins
 
 
