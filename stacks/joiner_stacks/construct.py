@@ -98,7 +98,8 @@ class Joiner(Construct):
         if self._settings.mode == "observe":
             return allowed
         allowed += permissions.make_profiles(cluster, passable_roles(self._settings))
-        allowed += permissions.launch(cluster) + permissions.use_volume_keys(self._settings.volume_keys)
+        if name in ("provision", "lifecycle"):
+            allowed += permissions.launch(cluster) + permissions.use_volume_keys(self._settings.volume_keys)
         if name in ("lifecycle", "sweep"):
             allowed += permissions.tag_and_terminate(cluster)
         if name == "sweep":
@@ -139,7 +140,9 @@ class Joiner(Construct):
             layers=self._layers,
             handler=f"joiner_functions.{name}.handler",
             role=self._roles[name],
-            environment={f"JOINER_{key.upper()}": str(value) for key, value in environment.items()},
+            environment={
+                f"JOINER_{key.upper()}": str(value) for key, value in environment.items() if value is not None
+            },
             timeout=Duration.seconds(shape.seconds),
             memory_size=shape.megabytes,
             reserved_concurrent_executions=1 if shape.single else None,

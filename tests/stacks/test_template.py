@@ -95,7 +95,8 @@ def test_notices_from_ec2_go_to_the_interruption_queue(demo):
     ("action", "roles"),
     [
         ("ec2:TerminateInstances", {"Lifecycle", "Sweep"}),
-        ("ec2:CreateFleet", {"Provision", "Lifecycle", "Sweep"}),
+        ("ec2:CreateFleet", {"Provision", "Lifecycle"}),
+        ("ec2:DeleteLaunchTemplate", {"Sweep"}),
         ("iam:PassRole", {"Provision", "Lifecycle", "Sweep"}),
         ("lambda:InvokeFunction", {"Provision", "Lifecycle", "Sweep"}),
         ("dynamodb:PutItem", {"Provision", "Lifecycle", "Interruption", "Sweep", "Refresh"}),

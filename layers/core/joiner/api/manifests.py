@@ -31,6 +31,7 @@ _CONTROLLER_RULES = (
     ("karpenter.sh", "nodeclaims/finalizers nodepools/finalizers", "update"),
     ("karpenter.k8s.aws", "ec2nodeclasses", f"{_READ} patch"),
     ("karpenter.k8s.aws", "ec2nodeclasses/status", "patch"),
+    ("apiextensions.k8s.io", "customresourcedefinitions:ec2nodeclasses.karpenter.k8s.aws", "get"),
     ("", "nodes", "patch delete"),
     ("", "pods", "delete"),
     ("", "pods/eviction", "create"),

@@ -5,6 +5,7 @@ compared with it.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.lookup import Lookup, Unresolved
 from joiner.controllers.nodeclass_deletion import hold
 from joiner.controllers.nodeclass_discovery import LOOKUPS
+from joiner.controllers.nodeclass_extensions import note_extensions
 from joiner.kube.errors import Conflict, NotFound
 from joiner.launch.userdata import ignored_settings
 from joiner.launch.validation import launchable, problem
@@ -32,14 +34,14 @@ def ensure_resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
 def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     """The class with its status up to date, here and in the cluster. Read `.ready` for the verdict."""
     if ctx.read_only:
-        return _resolved(ctx, node_class)
+        return _resolved(ctx, note_extensions(ctx, node_class))
     for _ in range(_WRITE_ATTEMPTS):
         if node_class.deleting:
             # It launches nothing more, and its profile must not be made again.
             return node_class
         try:
             # Before any look-up, since one of them creates the profile that the finalizer is there to delete.
-            node_class = hold(ctx, node_class)
+            node_class = note_extensions(ctx, hold(ctx, node_class))
             resolved = _resolved(ctx, node_class)
             if resolved.status == node_class.status:
                 return node_class
@@ -56,7 +58,7 @@ def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
             )
             return written
     # Others keep writing. The answer is still right for the spec last read, and the next sweep stores it.
-    return _resolved(ctx, node_class)
+    return _resolved(ctx, note_extensions(replace(ctx, read_only=True), node_class))
 
 
 def _replacing(old: Json, new: Json) -> Json:
@@ -100,7 +102,9 @@ def _after_failure(ctx: Context, node_class: EC2NodeClass, lookup: Lookup, error
         unstored = known.status == "True" and getattr(node_class.status, lookup.status_field) is None
         if not unstored:
             return known
-    return condition(lookup.condition, None, "LookupFailed", str(error))
+    no_iam = lookup.status_field == "instance_profile" and isinstance(error, OutcomeUnknown)
+    advice = ". If the functions cannot reach IAM, give spec.instanceProfile instead of spec.role" if no_iam else ""
+    return condition(lookup.condition, None, "LookupFailed", f"{error}{advice}")
 
 
 def _readiness(conditions: Sequence[Condition]) -> Condition:

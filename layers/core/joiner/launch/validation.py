@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from joiner.api.cluster import ClusterInfo
 from joiner.api.nodeclass import EC2NodeClass
-from joiner.launch import userdata
+from joiner.launch import pruning, userdata
 from joiner.launch.tags import MAX_USER_TAGS
 
 _WIDEST_POD_LIMIT = 9999
@@ -30,12 +30,14 @@ def launchable(node_class: EC2NodeClass) -> bool:
         (spec.license_terms, status.licenses),
     )
     resolved = all(bool(terms) == bool(found) for terms, found in selectors)
-    return node_class.ready and resolved and not unsupported(node_class)
+    return node_class.ready and resolved and not unsupported(node_class) and not pruning.missing(node_class)
 
 
 def problem(node_class: EC2NodeClass, cluster: ClusterInfo) -> Problem | None:
     if missing := unsupported(node_class):
         return Problem("Unsupported", f"Joiner does not know {', '.join(missing)}, and launches nothing without it")
+    if lost := pruning.complaint(node_class):
+        return Problem("ExtensionsPruned", lost)
     spec = node_class.spec
     if spec.context and spec.host_resource_group_terms:
         return Problem("InvalidContext", "spec.context is a field of EC2 Fleet, which does not launch on hosts")
