@@ -25,7 +25,8 @@ END: Steps = ("",)
 
 def drafts_of(manifests: Sequence[Manifest], text: str, first_line: int) -> list[Draft]:
     """For the objects of one document. A comment belongs to the field on its line, or else to the next."""
-    drafts, by_line = [], {}
+    drafts = []
+    by_line: dict[int, Mark] = {}
     for each in manifests:
         draft = Draft(each, unshared(each.data), {})
         for steps, line in _lines(each.place()):
@@ -86,7 +87,7 @@ class _Dumper(yaml.SafeDumper):
         if in_block and "\n" in event.value and not _NOT_FOR_BLOCKS.search(event.value):
             return "|"
         reinterpreted = event.tag.endswith(":str") and scalars.meaning(event.value) != event.value
-        style: str = super().choose_scalar_style()  # type: ignore[no-untyped-call]
+        style: str = super().choose_scalar_style()
         return '"' if reinterpreted or style == "'" else style
 
 

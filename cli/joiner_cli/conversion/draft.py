@@ -82,7 +82,7 @@ class Draft:
         owner = self.get(tuple(above))
         if owner is None:
             self.set(steps[:-1], owner := {})
-        if not isinstance(owner, list if isinstance(last, int) else dict):
+        if not isinstance(owner, dict):
             raise self.refusal(steps[:-1], "must be a map")
         later = list(owner)[list(owner).index(after) + 1 :] if after in owner and last not in owner else []
         owner[last] = value

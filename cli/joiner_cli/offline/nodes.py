@@ -44,7 +44,7 @@ def with_claims(
     by_node = {each.status.node_name: each for each in claims}
     for node in nodes:
         pool, claim = pools.get(node.labels.get(labels.NODE_POOL, "")), by_node.get(node.name)
-        if node.instance_id not in claimed and (claim := claim or (pool and _claim_for(node, pool))):
+        if node.instance_id not in claimed and (claim := claim or (_claim_for(node, pool) if pool else None)):
             # Claims and nodes are joined by instance id.
             provider_id = node.spec.provider_id if node.instance_id else f"aws:///unknown/i-{node.name}"
             node = node.model_copy(update={"spec": node.spec.model_copy(update={"provider_id": provider_id})})
