@@ -4,22 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from joiner.api import labels
+from joiner.api.namespaces import LimitRange, Namespace
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
-from joiner.api.nodeclass import EC2NodeClass
-from joiner.api.nodepool import NodePool
 from joiner.api.pod import Pod
+from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.api.workloads import DaemonSet, PodDisruptionBudget
+from joiner.cluster.pools import is_ours as is_ours
 from joiner.cluster.snapshot import Snapshot, Supply
 from joiner.controllers.context import Context
 from joiner.kube.client import Kube
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
-
-def is_ours(obj: NodeClaim | NodePool) -> bool:
-    reference = obj.spec.node_class_ref if isinstance(obj, NodeClaim) else obj.spec.template.spec.node_class_ref
-    return (reference.group, reference.kind) == (EC2NodeClass.API_VERSION.partition("/")[0], EC2NodeClass.KIND)
 
 
 def claims(ctx: Context, selector: str = "") -> list[NodeClaim]:
@@ -60,13 +56,22 @@ def snapshot(ctx: Context, supply: Supply, known_claims: Sequence[NodeClaim]) ->
 
 def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
     """The claims were read first, so a node can only be further along than its claim says."""
+    nodes = kube.list(Node)
+    # One list is one moment, so no pod shows as both pending and bound, or as neither.
+    pods = kube.list(Pod, fields=_UNFINISHED)
+    mounted = any(each.persistent_volume_claim or each.ephemeral for pod in pods for each in pod.spec.volumes)
     return Snapshot(
         now=now,
         supply=supply,
         claims=known_claims,
-        nodes=kube.list(Node),
-        # One list is one moment, so no pod shows as both pending and bound, or as neither.
-        pods=kube.list(Pod, fields=_UNFINISHED),
+        nodes=nodes,
+        pods=pods,
         daemon_sets=kube.list(DaemonSet),
         disruption_budgets=kube.list(PodDisruptionBudget),
+        namespaces=kube.list(Namespace),
+        limit_ranges=kube.list(LimitRange),
+        volume_claims=kube.list(PersistentVolumeClaim) if mounted else (),
+        volumes=kube.list(PersistentVolume) if mounted else (),
+        storage_classes=kube.list(StorageClass) if mounted else (),
+        csi_nodes=kube.list(CSINode) if mounted else (),
     )

@@ -14,13 +14,13 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.quantity import format_resources
 from joiner.cluster.demand import usage
+from joiner.cluster.pools import class_problem, is_ours, why_idle, why_unsupported
 from joiner.cluster.snapshot import Supply, is_leaving
 from joiner.cluster.unheeded import unheeded
 from joiner.controllers import nodeclass, pool_health
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
-from joiner.controllers.reads import is_ours
 from joiner.kube.client import OnUnreadable, causes
 from joiner.kube.errors import Conflict, NotFound
 
@@ -33,7 +33,7 @@ def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, 
     classes = {each.name: _resolved(ctx, each, resolve) for each in found}
     listed = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))
     pools = {pool.name: _with_conditions(ctx, pool, classes) for pool in listed if is_ours(pool)}
-    idle = {name: why for name, pool in pools.items() if (why := ctx.pauses.launches(name) or _why_idle(pool, classes))}
+    idle = {name: why for name, pool in pools.items() if (why := ctx.pauses.launches(name) or why_idle(pool, classes))}
     supply = Supply(pools, classes, {}, pool_health.backing_off(ctx, pools, classes) | idle, ctx.pauses)
     return with_instance_types(ctx, supply) if with_types else supply
 
@@ -86,34 +86,8 @@ def _resolved(ctx: Context, node_class: EC2NodeClass, resolve: Resolver) -> EC2N
         return node_class
 
 
-def _class_problem(pool: NodePool, classes: dict[str, EC2NodeClass]) -> tuple[str, str] | None:
-    name = pool.node_class_name
-    if name not in classes:
-        return "NodeClassNotFound", f"EC2NodeClass {name} does not exist or cannot be read"
-    if classes[name].deleting:
-        return "NodeClassTerminating", f"EC2NodeClass {name} is being deleted"
-    if not classes[name].ready:
-        ready = classes[name].status.condition("Ready")
-        detail = f": {ready.message}" if ready and ready.message else ""
-        return "NodeClassNotReady", f"EC2NodeClass {name} is not ready{detail}"
-    return None
-
-
-def _unsupported(pool: NodePool) -> str | None:
-    if pool.spec.replicas is not None:
-        return "spec.replicas is not supported: Joiner launches no nodes for this pool and retires none voluntarily"
-    return None
-
-
-def _why_idle(pool: NodePool, classes: dict[str, EC2NodeClass]) -> str | None:
-    if pool.deleting:
-        return "it is being deleted"
-    problem = _class_problem(pool, classes)
-    return _unsupported(pool) or (problem[1] if problem else None)
-
-
 def _with_conditions(ctx: Context, pool: NodePool, classes: dict[str, EC2NodeClass]) -> NodePool:
-    unsupported, problem = _unsupported(pool), _class_problem(pool, classes)
+    unsupported, problem = why_unsupported(pool), class_problem(pool, classes)
     failure = ("Unsupported", unsupported) if unsupported else problem
     changes = [
         condition("ValidationSucceeded", not unsupported, "Unsupported" if unsupported else "", unsupported or ""),
