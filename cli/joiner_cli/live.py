@@ -2,24 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from joiner.api.base import Json
+from joiner.api.base import Json, KubeObject
+from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
+from joiner.api.pauses import Pauses
 from joiner.catalog.snapshot import Catalog, bundled
+from joiner.cluster.pools import is_ours
 from joiner.cluster.snapshot import Snapshot
+from joiner.cluster.unheeded import unheeded
 from joiner.controllers.reads import read_snapshot
 from joiner.kube.client import Kube, OnUnreadable, causes
 from joiner.kube.connect import connect_kubeconfig
 from joiner.kube.errors import KubeError, NotFound, Unreachable
+from joiner.kube.signals import read_pauses
 from joiner_cli.console import Failure, warn
-from joiner_cli.supply import is_ours, supply_of
+from joiner_cli.supply import supply_of
+
+T = TypeVar("T", bound=KubeObject)
 
 
 @contextmanager
@@ -49,7 +58,26 @@ def read_cluster(kube: Kube, catalog: Catalog | None = None) -> Snapshot:
         raise Failure(
             "the cluster does not serve NodePool, NodeClaim and EC2NodeClass at v1; it needs Joiner or Karpenter 1.x"
         ) from None
-    return read_snapshot(kube, datetime.now(UTC), supply_of(pools, classes, catalog or bundled()), claims)
+    supply = supply_of(pools, classes, catalog or bundled(), pauses=_pauses(kube))
+    gated = _if_served(kube, NodeOverlay), _if_served(kube, CapacityBuffer)
+    return read_snapshot(kube, datetime.now(UTC), replace(supply, unheeded=unheeded(supply, *gated)), claims)
+
+
+def _pauses(kube: Kube) -> Pauses:
+    try:
+        return read_pauses(kube)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        warn(f"cannot tell whether Joiner is paused: {error.message}")
+        return Pauses()
+
+
+def _if_served(kube: Kube, kind: type[T]) -> list[T]:
+    try:
+        return kube.list(kind)
+    except NotFound:
+        return []
 
 
 def _skipping(kind: str) -> OnUnreadable:

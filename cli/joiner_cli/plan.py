@@ -41,6 +41,8 @@ def plan(
         warn("there is no NodePool that uses an EC2NodeClass, so no node can be launched")
     for name, why in snapshot.supply.idle.items():
         warn(f"NodePool {name} launches nothing: {why}")
+    for name, why in snapshot.supply.unheeded.items():
+        warn(f"NodePool {name}: {why}")
     started = time.perf_counter()
     solved = solve(demand.problem(snapshot, _SETTLE))
     report = plan_report.report(snapshot, solved, time.perf_counter() - started)

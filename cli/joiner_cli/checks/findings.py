@@ -11,11 +11,11 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.schema import CustomResource
 from joiner.api.validation import as_stored
+from joiner.cluster.pools import is_ours
 from joiner_cli.checks import admission, meaning
 from joiner_cli.checks.meaning import Remark
 from joiner_cli.manifests.files import Unreadable, files
 from joiner_cli.manifests.reader import Manifest, complaints, manifests_in
-from joiner_cli.supply import is_ours
 
 
 @dataclass(frozen=True)

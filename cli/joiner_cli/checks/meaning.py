@@ -1,25 +1,28 @@
 """What is wrong with a manifest that the API server admits, and what in it Joiner will not act on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
+from functools import cache
 from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.cron import next_start
 from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodeclass_selectors import Family
+from joiner.api.nodeclass_spec import EC2NodeClassSpec
 from joiner.api.nodepool import NodePool
 from joiner.api.requirements import Requirements
 from joiner.api.schema import QUALIFIED_NAME, CustomResource
 from joiner.api.switches import SURGE, read_switches
 from joiner.catalog.resolve import instance_types
 from joiner.catalog.snapshot import bundled
+from joiner.cluster.pools import is_ours
 from joiner.launch import userdata
 from joiner_cli.checks.admission import is_label_key, is_label_value
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.cluster import STAND_IN_CLUSTER
-from joiner_cli.supply import is_ours
 
 _NODE = "spec.template.spec"
 _CLOSED_LABELS = {
@@ -122,11 +125,19 @@ def of_reference(pool: NodePool, classes: Collection[str]) -> Iterator[Remark]:
 
 def of_choice(pool: NodePool, node_class: EC2NodeClass) -> Iterator[Remark]:
     """Only a warning, since EC2 may have types that are newer than the bundled catalogue."""
-    left = [each.labels for each in instance_types(bundled(), node_class)]
+    left = _type_labels(node_class.family)
     for index, each in enumerate(pool.spec.template.spec.requirements):
         if labels.ALIASES.get(each.key, each.key) in labels.INSTANCE_TYPE_LABELS:
             requirement = Requirements.from_expressions([each])
             if not (left := [known for known in left if requirement.matches(known)]):
-                message = f"leaves no instance type that EC2NodeClass {node_class.name} is known to run"
+                message = f"leaves no instance type that is known to run {node_class.family}"
                 yield _warning(f"{_NODE}.requirements[{index}]", message)
                 return
+
+
+@cache
+def _type_labels(family: Family) -> list[Mapping[str, str]]:
+    spec = EC2NodeClassSpec(
+        ami_family=family, ami_selector_terms=(), subnet_selector_terms=(), security_group_selector_terms=()
+    )
+    return [each.labels for each in instance_types(bundled(), EC2NodeClass(spec=spec))]

@@ -17,6 +17,7 @@ from joiner_cli.manifests.files import Unreadable
 
 DEEPEST = 100
 MOST_ALIASED_VALUES = 500_000
+_TOO_DEEP = f"is nested more than {DEEPEST} levels deep"
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _SPACE = re.compile(r"\s*")
@@ -164,7 +165,7 @@ class _Builder:
             self._charge(self._anchors[event.anchor][0], depth, line)
             return self._anchors[event.anchor]
         elif depth >= DEEPEST:
-            raise Unreadable(self._file, line, f"is nested more than {DEEPEST} levels deep")
+            raise Unreadable(self._file, line, _TOO_DEEP)
         else:
             built = self._mapping(line, depth + 1) if kind is yaml.MappingStartEvent else self._list(line, depth + 1)
         if event.anchor:
@@ -220,7 +221,7 @@ class _Builder:
             raise Unreadable(self._file, line, f"aliases expand to more than {MOST_ALIASED_VALUES:,} values")
         if isinstance(value, (dict, list)):
             if depth >= DEEPEST:
-                raise Unreadable(self._file, line, f"is nested more than {DEEPEST} levels deep")
+                raise Unreadable(self._file, line, _TOO_DEEP)
             for child in (*value, *value.values()) if isinstance(value, dict) else value:
                 self._charge(child, depth + 1, line)
 
@@ -233,6 +234,8 @@ class _Builder:
         began = error.context_mark.line + self._first_line if error.context_mark else line
         if re.match(r"[ -]*\t", self._line(line)):
             return Unreadable(self._file, line, "is indented with a tab; YAML needs spaces")
+        if "nesting depth" in (error.problem or ""):
+            return Unreadable(self._file, line, _TOO_DEEP)
         message = f"invalid YAML: {error.problem}"
         if began != line:
             message += f" ({error.context} that starts on line {began})"

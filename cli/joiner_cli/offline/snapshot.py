@@ -1,9 +1,12 @@
 """From manifests to the snapshot that the functions would read."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
 
+from joiner.api import labels
+from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.namespaces import Namespace
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
@@ -12,8 +15,11 @@ from joiner.api.schema import CustomResource
 from joiner.api.storage import CSINode
 from joiner.api.validation import as_stored, problems
 from joiner.api.workloads import DaemonSet
+from joiner.catalog.resolve import subnet_zones
 from joiner.catalog.snapshot import Catalog
-from joiner.cluster.snapshot import Snapshot
+from joiner.cluster.pools import is_ours
+from joiner.cluster.snapshot import Snapshot, Supply
+from joiner.cluster.unheeded import unheeded
 from joiner_cli.console import Failure, counted, warn
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.admission import Admission
@@ -22,7 +28,7 @@ from joiner_cli.offline.inventory import Inventory, placed
 from joiner_cli.offline.nodes import nodes_of, start_daemons, with_claims
 from joiner_cli.offline.pods import populate
 from joiner_cli.offline.storage import storage_of
-from joiner_cli.supply import is_ours, supply_of
+from joiner_cli.supply import supply_of
 
 R = TypeVar("R", bound=CustomResource)
 
@@ -34,10 +40,11 @@ def snapshot_of(manifests: Iterable[Manifest], catalog: Catalog, now: datetime) 
     inventory = Inventory(manifests)
     for each in inventory.manifests("Provisioner", "AWSNodeTemplate"):
         raise Failure(each.about("apiVersion", f"{each.api_version} {_CONVERT}"))
-    for each in inventory.manifests("NodeOverlay", "CapacityBuffer"):
-        warn(each.about("", "left out of the plan, since Joiner does not act on this kind"))
     pools, classes = _checked(inventory, NodePool), _checked(inventory, EC2NodeClass)
-    supply = supply_of(pools, classes, catalog, assume_ready=True)
+    supply = supply_of(pools, classes, catalog, ready=lambda _: True)
+    gated = _checked(inventory, NodeOverlay), _checked(inventory, CapacityBuffer)
+    supply = replace(supply, unheeded=unheeded(supply, *gated))
+    _warn_of_other_zones(supply, catalog)
     claims = [each for each in _checked(inventory, NodeClaim) if is_ours(each)]
     nodes, claims = with_claims(nodes_of(inventory), claims, supply.pools)
 
@@ -69,11 +76,26 @@ def snapshot_of(manifests: Iterable[Manifest], catalog: Catalog, now: datetime) 
     )
 
 
+def _warn_of_other_zones(supply: Supply, catalog: Catalog) -> None:
+    for name, pool in supply.pools.items():
+        if node_class := supply.classes.get(pool.node_class_name):
+            zones, requirements = subnet_zones(node_class) or catalog.zone_names, pool.requirements
+            if not any(requirements.allows(labels.ZONE, zone) for zone in zones):
+                warn(
+                    f"NodePool {name} allows none of {', '.join(zones)}; "
+                    "for your own zones, use --live or save its class from the cluster with its status"
+                )
+
+
 def _checked(inventory: Inventory, kind: type[R]) -> list[R]:
     found = []
     for each in inventory.manifests(kind.KIND):
         if each.api_version != kind.API_VERSION:
-            advice = _CONVERT if each.api_version.endswith("/v1beta1") else f"must be {kind.API_VERSION}"
+            advice = (
+                _CONVERT
+                if each.group.startswith("karpenter") and "/v1beta1" in each.api_version
+                else f"must be {kind.API_VERSION}"
+            )
             raise Failure(each.about("apiVersion", f"{each.api_version} {advice}"))
         if wrong := problems(kind, each.data):
             raise Failure("\n".join(each.about(*problem) for problem in wrong))
