@@ -6,7 +6,7 @@ from joiner.api import labels
 from joiner.api.base import timestamp
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
-from joiner.api.pod import Pod
+from joiner.api.pod import Pod, PodStatus
 from joiner.api.quantity import format_resources
 from joiner.cluster.prices import Prices
 from joiner.cluster.snapshot import Snapshot, Supply
@@ -86,3 +86,8 @@ def moves(verdicts):
         (sorted(each.name for each in move.members), sorted(each.instance_type.name for each in move.replacements))
         for move in verdicts.approved
     ]
+
+
+def waiting(pod):
+    refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": LONG_AGO}
+    return pod.model_copy(update={"status": PodStatus(conditions=[refused])})

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
+from functools import cached_property
 from itertools import count
 
 from joiner.api.quantity import largest, subtract, total
 from joiner.cluster import demand
 from joiner.cluster.prices import Prices
 from joiner.cluster.snapshot import Member, Snapshot
+from joiner.disruption.consolidation.sketch import Sketcher
 from joiner.disruption.moves import pods_of
 from joiner.disruption.sizes import weight
 from joiner.scheduling.plan import Plan
 from joiner.scheduling.problem import NODES, ExistingNode, Problem
 from joiner.scheduling.solver import solve
 from joiner.settings import Tuning
+
+_SMALL = 80
 
 
 class Fleet:
@@ -53,6 +57,17 @@ class Fleet:
                 pools[name] = replace(pool, usage=subtract(pool.usage, freed))
         nodes = [node for name, node in self._nodes.items() if name not in names]
         return replace(self._rest, pods=pods_of(members), nodes=nodes, pools=list(pools.values()))
+
+    def sketch(self, members: Sequence[Member], problem: Problem) -> Problem | None:
+        """A smaller problem that is much like this one. None where the cluster is small itself."""
+        if len(self._originals) <= _SMALL:
+            return None
+        pools, gone = {each.claim.pool_name for each in members}, {each.name for each in members}
+        return replace(problem, nodes=self._sketcher.nodes_for(problem.pods, pools, gone, self._nodes))
+
+    @cached_property
+    def _sketcher(self) -> Sketcher:
+        return Sketcher([*self._nodes.values()])
 
     def carry_out(self, members: Sequence[Member], plan: Plan) -> None:
         self._pools = {pool.node_pool.name: pool for pool in self.without(members).pools}

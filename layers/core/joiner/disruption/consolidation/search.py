@@ -1,8 +1,10 @@
 """Looks for moves that save money: each node alone, the poorest buy first, and then ever larger sets of those left."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from joiner.api import labels
 from joiner.api.digest import digest
@@ -24,6 +26,8 @@ _TAKEN = "pods are on their way to it"
 _SET_SIZES = (2, 3, 4, 8, 16, 32)
 # Up to this many nodes, every set of neighbours is tried. Beyond, sets of one size do not overlap.
 _FEW = 40
+# Of each pool. Sets cost several times what single nodes do, and it is the poor buys that gain from merging.
+_MOST_IN_SETS = 96
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,9 @@ def _lap(
 def _sets(trials: Trials, members: Sequence[Member]) -> Iterator[Sequence[Member]]:
     yield from ([each] for each in members)
     # Pods that are spread over zones, or tied to one, can share a new node only with their neighbours.
-    neighbours = sorted(members, key=lambda each: (each.claim.pool_name, label_of(each, labels.ZONE)))
+    ranks = defaultdict[str | None, Iterator[int]](count)
+    poorest = [each for each in members if next(ranks[each.claim.pool_name]) < _MOST_IN_SETS]
+    neighbours = sorted(poorest, key=lambda each: (each.claim.pool_name, label_of(each, labels.ZONE)))
     for size in _SET_SIZES:
         left = [each for each in neighbours if trials.fleet.is_free(each)]
         if len(members) > _FEW and size == 3:

@@ -28,6 +28,7 @@ _EFFORT = 0.1
 _NOTHING_CHEAPER = "no cheaper nodes would hold its pods"
 # A first packing that costs this much more than is allowed is past mending by a longer search.
 _HOPELESS = 1.25
+_HOPELESS_IN_A_SKETCH = 1.03
 
 
 class Trials:
@@ -50,8 +51,13 @@ class Trials:
         """Approves the move, or says why not."""
         price = math.fsum(self._prices.of(each) or 0 for each in members)
         problem = self.fleet.without(members)
-        plan = solve(problem, effort=0)
         ceiling = price - self._worth.bar(members).saving
+        if sketch := self.fleet.sketch(members, problem):
+            rough = solve(sketch, effort=0)
+            ruled_out = rough.unschedulable or planned_price(rough.nodes) > ceiling * _HOPELESS_IN_A_SKETCH
+            if ruled_out and isinstance(why := self._replacements(members, price, rough), str):
+                return why
+        plan = solve(problem, effort=0)
         if plan.nodes and not plan.unschedulable and planned_price(plan.nodes) < ceiling * _HOPELESS:
             plan = min(solve(problem, effort=_EFFORT), plan, key=lambda each: (len(each.unschedulable), each.price))
         most = int(min(self._tuning.max_replacements, self._headroom.exchanging(len(members), price).nodes))

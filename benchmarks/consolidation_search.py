@@ -1,0 +1,120 @@
+"""Times the search for consolidations on a large imaginary cluster. Exits with 1 if a target is missed.
+
+Usage: python benchmarks/consolidation_search.py [--nodes 1000] [--seconds 30]
+"""
+
+import argparse
+import random
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from joiner.api import labels
+from joiner.api.pod import Pod
+from joiner.cluster.snapshot import Snapshot
+from joiner.disruption.consolidation.memory import Memory
+from joiner.disruption.consolidation.search import Findings
+from joiner.disruption.review import review
+from tests.consolidation.clusters import TUNING, cluster, machine, pod, pool
+from tests.scheduling.manifests import apart, spread, term
+from tests.support.builders import ZONES, daemon_set, expression, real_types
+
+T = TypeVar("T")
+
+# The sweep gives the search half of its minute, and `provision` gives the second look 8 s.
+_SEARCH_SECONDS = 30
+_COMMIT_SECONDS = 8
+_MEMORY_MB = 1024
+_PODS_PER_NODE = 30
+_PODS_PER_WORKLOAD = 60
+
+
+def _cluster(nodes: int, share: float) -> Snapshot:
+    """Pods ask for `share` of each node. A third of the workloads are spread over zones, and a sixth over nodes."""
+    rng, types = random.Random(1), real_types()
+    size = next(each for each in types if each.name == "m5a.4xlarge")
+    cpu, memory = (int(size.allocatable[name] * 0.98 * share / _PODS_PER_NODE) for name in ("cpu", "memory"))
+    workloads = max(nodes * _PODS_PER_NODE // _PODS_PER_WORKLOAD, _PODS_PER_NODE)
+
+    def replica(workload: int, node: int) -> Pod:
+        app, rules = f"app{workload}", {}
+        if workload % 3 == 0:
+            rules = {"topologySpreadConstraints": [spread(app=app) | {"maxSkew": 10}]}
+        elif workload % 6 == 1:
+            rules = {"affinity": apart(term(labels.HOSTNAME, app))}
+        return pod(f"{app}-{node}", f"{cpu - workload % 7}m", str(memory), revision="1", **rules)
+
+    machines = [
+        machine(
+            f"node-{n}", size, *(replica(w, n) for w in rng.sample(range(workloads), _PODS_PER_NODE)), zone=ZONES[n % 3]
+        )
+        for n in range(nodes)
+    ]
+    requirements = [
+        expression(labels.CAPACITY_TYPE, "In", labels.ON_DEMAND),
+        expression(labels.ARCH, "In", "amd64"),
+        expression(labels.INSTANCE_CATEGORY, "In", "c", "m", "r"),
+    ]
+    pools = [pool(budget="10%", requirements=requirements)]
+    return cluster(*machines, pools=pools, types=types, daemon_sets=[daemon_set()])
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float, float]:
+    cpu, wall = time.process_time(), time.monotonic()
+    return work(), time.process_time() - cpu, time.monotonic() - wall
+
+
+def _report(what: str, cpu: float, wall: float, note: str) -> None:
+    print(f"{what:<34}{cpu:6.2f} s of CPU, {wall:6.2f} s in all; {note}", flush=True)
+
+
+def _search(snapshot: Snapshot, memory: Memory, seconds: float | None) -> Findings:
+    # A copy, as each sweep reads a snapshot of its own and has none of the last one's indexes.
+    return review(replace(snapshot), TUNING, deadline=seconds and time.monotonic() + seconds, memory=memory)
+
+
+def _half_empty(nodes: int, seconds: float | None) -> bool:
+    snapshot = _cluster(nodes, 0.5)
+    found, searching, wall = _timed(partial(_search, snapshot, Memory(), seconds))
+    _report("half empty: search", searching, wall, f"{len(found.approved)} moves")
+    proposed = [move.proposal() for move in found.approved]
+    again, checking, wall = _timed(partial(review, replace(snapshot), TUNING, proposed))
+    _report("half empty: second look", checking, wall, f"{len(again.approved)} moves")
+    return bool(again.approved) and searching <= _SEARCH_SECONDS and checking <= _COMMIT_SECONDS
+
+
+def _full(nodes: int, seconds: float | None) -> bool:
+    """The worst case, as every trial is made and none succeeds."""
+    snapshot, memory, spent = _cluster(nodes, 1), Memory(), []
+    while not memory.progress.exhausted:
+        found, cpu, wall = _timed(partial(_search, snapshot, memory, seconds))
+        if found.approved:
+            raise SystemExit(f"The full cluster has a move: {found.approved[0].message}")
+        memory, spent = found.memory, [*spent, cpu]
+        progress = "finished" if memory.progress.exhausted else f"{len(memory.progress.tried)} trials so far"
+        _report(f"full: sweep {len(spent)}", cpu, wall, f"{len(found.refused)} nodes judged, {progress}")
+    _report("full: unchanged", *_timed(partial(_search, snapshot, memory, seconds))[1:], "search skipped")
+    return max(spent) <= _SEARCH_SECONDS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, help="stop each search after so long; by default it runs to its end")
+    given = parser.parse_args()
+    print(f"{given.nodes:,} nodes, {given.nodes * _PODS_PER_NODE:,} pods")
+    in_time = [case(given.nodes, given.seconds) for case in (_half_empty, _full)]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(f"peak memory {peak:.0f} MB")
+    return int(not all(in_time) or peak > _MEMORY_MB)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
