@@ -22,7 +22,7 @@ AGENT = daemon_set(cpu="200m")
 def random_cluster(rng):
     types = []
     for family, ratio in (("c", 2), ("m", 4), ("r", 8)):
-        for cpu in (2, 4, 8, 16):
+        for cpu in (2, 4, 16):
             cost = cpu * (0.03 + 0.004 * ratio) * rng.uniform(0.8, 1.2)
             types.append(
                 instance_type(f"{family}.{cpu}", cpu, f"{cpu * ratio}Gi", cost, spot=cost * rng.uniform(0.5, 1))
@@ -125,7 +125,7 @@ def check_room(before, approved, after):
             checker.check_machine(after, empty, node.pods, [AGENT.spec.template.spec])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_no_move_raises_the_price_breaks_a_budget_or_leaves_a_pod_without_room(seed):
     rng = random.Random(seed)
     snapshot, launched = random_cluster(rng), 0

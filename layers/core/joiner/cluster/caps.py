@@ -36,7 +36,8 @@ class Headroom:
 
     def refusal(self, nodes: Sequence[PlannedNode]) -> str | None:
         if nodes and len(nodes) > self.nodes:
-            return f"the cluster would exceed its cap of {self.tuning.max_nodes} nodes"
+            most = self.tuning.max_nodes
+            return f"the cluster would exceed its cap of {most} {'node' if most == 1 else 'nodes'}"
         if self.admitted(nodes) is None:
             return f"the cluster would exceed its cap of ${self.tuning.max_price_per_hour:g} an hour"
         return None

@@ -1,0 +1,50 @@
+import pytest
+
+from joiner.api import labels
+from joiner.api.storage import PersistentVolumeClaim
+from joiner.api.surge import Deployment
+from joiner.disruption.surge import deployment_name, impediment, is_wanted
+from tests.consolidation.clusters import pod
+from tests.scheduling.manifests import apart, term
+
+
+def deployment(surge=None, **strategy):
+    metadata = {"name": "web", "annotations": {"joiner/surge": surge} if surge else {}}
+    return Deployment.model_validate({"metadata": metadata, "spec": {"strategy": strategy}})
+
+
+def volume(*modes):
+    return PersistentVolumeClaim.model_validate({"metadata": {"name": "data"}, "spec": {"accessModes": modes}})
+
+
+@pytest.mark.parametrize(
+    ("spec", "strategy", "volumes", "why"),
+    [
+        ({}, {"type": "Recreate"}, [], "strategy is Recreate"),
+        ({}, {"rollingUpdate": {"maxSurge": 0}}, [], "maxSurge: 0"),
+        ({}, {}, [volume("ReadWriteOnce")], "its volume data is ReadWriteOnce"),
+        ({}, {}, [volume("ReadWriteOncePod")], "its volume data is ReadWriteOncePod"),
+        ({"tolerations": [{"operator": "Exists"}]}, {}, [], "tolerates the taint"),
+        ({"affinity": apart(term(labels.ZONE))}, {}, [], "anti-affinity"),
+    ],
+)
+def test_a_surge_that_cannot_work_says_why(spec, strategy, volumes, why):
+    assert why in impediment(pod("web-0", **spec), deployment(**strategy), volumes)
+
+
+def test_a_shared_volume_and_one_pod_to_a_node_are_no_impediment():
+    alone = pod("web-0", affinity=apart(term(labels.HOSTNAME)))
+    assert impediment(alone, deployment(), [volume("ReadWriteOnce", "ReadWriteMany")]) is None
+
+
+def test_the_deployment_overrules_its_pool():
+    wanted = {
+        (own, pool): is_wanted(deployment(own), pool) for own in (None, "true", "false") for pool in (False, True)
+    }
+    assert {case for case in wanted if wanted[case]} == {(None, True), ("true", False), ("true", True)}
+
+
+def test_only_a_deployments_pod_has_one():
+    assert deployment_name(pod("my-web-0", revision="5d8f")) == "my-web"
+    assert deployment_name(pod("web-0")) is None
+    assert deployment_name(pod("bare", of="")) is None
