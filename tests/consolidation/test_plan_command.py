@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 import yaml
@@ -23,7 +24,7 @@ def dump(*objects):
 
 
 def oversized(*pods, **more):
-    return machine("big", real_types("m5.4xlarge")[0], *pods, **more)
+    return machine("big", real_types("m5.4xlarge")[0], *pods, born=datetime(2020, 1, 1, tzinfo=UTC), **more)
 
 
 def run(text, *options):
