@@ -81,12 +81,20 @@ def test_a_price_file_saved_by_a_spreadsheet_is_read(tmp_path):
     assert read_prices(tmp_path / "p.csv") == {"m5.large": 0.096}
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_a_price_file_may_have_other_separators_headings_and_empty_rows(tmp_path, separator):
+    text = "Price per hour , INSTANCETYPE\n,\n  \n0.096,m5.large\n".replace(",", separator)
+    (tmp_path / "p.csv").write_text(text, encoding="utf-16")
+    assert read_prices(tmp_path / "p.csv") == {"m5.large": 0.096}
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("type,price\n", "p.csv:1: expected the columns"),
         ("instanceType,pricePerHour\n", "no prices"),
         ("instanceType,pricePerHour\nm5.large,cheap\n", "p.csv:2: 'cheap' is not a price"),
+        ("instanceType,pricePerHour\nm5.large,1,5\n", "p.csv:2: has more cells"),
         ("instanceType,pricePerHour\nm5.large\n", "p.csv:2: '' is not a price"),
         ("instanceType,pricePerHour\nm5.large,1\nm5.large,2\n", "p.csv:3: m5.large is listed twice"),
     ],

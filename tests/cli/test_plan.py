@@ -177,6 +177,7 @@ _WRONG = {
     "no-containers": (thing("Pod", "a"), "spec.containers: is required"),
     "replicas": (workload("Deployment", "a", replicas=2**31), "spec.replicas: takes the plan past its limit"),
     "pool": (a_pool(weight=0), "NodePool/default: spec.weight: must be at least 1"),
+    "pool-name": (a_pool("My pool"), "metadata.name: must be lower-case"),
     "older-api": (a_pool() | {"apiVersion": "karpenter.sh/v1beta1"}, "joiner convert"),
 }
 
@@ -197,6 +198,11 @@ def test_what_the_plan_leaves_out_is_said():
     warnings = joiner("plan", given=[a_class(), pool, rollout, typo, stray]).stderr.splitlines()
     expected = ["Rollout/canary: left out", "NodePool west allows none", "did you mean resources?", "stray on gone"]
     assert [part in line for part, line in zip(expected, warnings, strict=True)] == [True] * 4
+
+
+def test_empty_input_is_not_a_plan_of_nothing():
+    result = joiner("plan", given="# the generator failed\n")
+    assert (result.exit_code, result.stderr) == (1, "Error: the files hold no objects\n")
 
 
 def test_an_unknown_type_among_the_prices_is_an_error(tmp_path):

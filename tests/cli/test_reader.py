@@ -105,6 +105,8 @@ BROKEN = {
     "deep-but-parsable-json": ("[" * 300 + "]" * 300, "in.yaml:1: is nested more than"),
     "open-quote": (HEAD + 'a: "b\nc: d\n', "in.yaml:4: invalid YAML.*starts on line 3"),
     "template": (HEAD + "a: {{ .Values.a }}\n", "in.yaml:3: .*render the template first"),
+    "fenced": (f"```yaml\n{HEAD}```\n", "in.yaml:1: .*Markdown fence"),
+    "no-break-space": ("apiVersion:\xa0v1\nkind: A\n", "in.yaml:2: .*no-break space"),
     "windows-1252": ((HEAD + "# caf\u00e9\n").encode("cp1252"), "in.yaml:3: is not UTF-8"),
     "binary": (HEAD + "\x1b[31m", "in.yaml:3: holds the control character"),
     "prose": ("\nNo resources found\n", "in.yaml:2: expected a Kubernetes object"),

@@ -68,6 +68,7 @@ _ERRORS = {
         "neither",
     ),
     "taint": (changed(a_pool(), (*_NODE, "taints"), [taint("a")] * 2), "spec.template.spec.taints[1]", "repeats"),
+    "aws-tag": (a_class(tags={"aws:mine": "a"}), "spec.tags", "keeps the prefix aws:"),
     "backwards": (scheduled("0 0 * * sat-sun"), "spec.disruption.budgets[0].schedule", "runs backwards"),
     "hour": (scheduled("0 24 * * *"), "spec.disruption.budgets[0].schedule", "from 0 to 23"),
     "seconds": (scheduled("0 0 0 * * *"), "spec.disruption.budgets[0].schedule", "five cron fields"),

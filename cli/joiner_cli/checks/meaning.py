@@ -19,12 +19,18 @@ from joiner.api.switches import SURGE, read_switches
 from joiner.catalog.resolve import instance_types
 from joiner.catalog.snapshot import bundled
 from joiner.cluster.pools import is_ours
-from joiner.launch import userdata
+from joiner.launch import userdata, validation
 from joiner_cli.checks.admission import is_label_key, is_label_value
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.cluster import STAND_IN_CLUSTER
 
 _NODE = "spec.template.spec"
+# The reasons for which the functions hold a class back, and which no other check here finds.
+_FIELD_BY_REASON = {
+    "InvalidBlockDeviceMapping": "spec.blockDeviceMappings",
+    "InvalidContext": "spec.context",
+    "InvalidTags": "spec.tags",
+}
 _CLOSED_LABELS = {
     labels.CAPACITY_TYPE: labels.CAPACITY_TYPES,
     labels.ARCH: ("amd64", "arm64"),
@@ -49,6 +55,8 @@ def of_object(obj: CustomResource) -> Iterator[Remark]:
         yield from _of_pool(obj)
     elif isinstance(obj, EC2NodeClass):
         yield from _of_user_data(obj)
+        if (found := validation.problem(obj, STAND_IN_CLUSTER)) and found.reason in _FIELD_BY_REASON:
+            yield Remark(_FIELD_BY_REASON[found.reason], found.message)
     elif isinstance(obj, NodeOverlay):
         yield _warning("kind", "Joiner does not act on NodeOverlays: it plans by EC2's own prices and capacity")
     elif isinstance(obj, CapacityBuffer):

@@ -20,6 +20,11 @@ MOST_ALIASED_VALUES = 500_000
 _TOO_DEEP = f"is nested more than {DEEPEST} levels deep"
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_CAUSES = {
+    "{{": "render the template first",
+    "```": "remove the Markdown fence",
+    "\xa0": "there is a no-break space here or on the line above, which YAML does not take for a space",
+}
 _SPACE = re.compile(r"\s*")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
@@ -239,6 +244,6 @@ class _Builder:
         message = f"invalid YAML: {error.problem}"
         if began != line:
             message += f" ({error.context} that starts on line {began})"
-        if "{{" in self._line(line) + self._line(began):
-            message += "; render the template first"
+        near = "".join(self._line(number) for number in (began, max(line - 1, self._first_line), line))
+        message += next((f"; {advice}" for sign, advice in _CAUSES.items() if sign in near), "")
         return Unreadable(self._file, min(line, self._text.rstrip().count("\n") + self._first_line), message)

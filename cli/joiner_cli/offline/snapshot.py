@@ -1,6 +1,6 @@
 """From manifests to the snapshot that the functions would read."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import TypeVar
@@ -13,13 +13,14 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.schema import CustomResource
 from joiner.api.storage import CSINode
-from joiner.api.validation import as_stored, problems
+from joiner.api.validation import as_stored
 from joiner.api.workloads import DaemonSet
 from joiner.catalog.resolve import subnet_zones
 from joiner.catalog.snapshot import Catalog
 from joiner.cluster.pools import is_ours
 from joiner.cluster.snapshot import Snapshot, Supply
 from joiner.cluster.unheeded import unheeded
+from joiner_cli.checks.admission import refusals
 from joiner_cli.console import Failure, counted, warn
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.admission import Admission
@@ -32,14 +33,14 @@ from joiner_cli.supply import supply_of
 
 R = TypeVar("R", bound=CustomResource)
 
-_CONVERT = "is an older Karpenter API; `joiner convert` rewrites it as v1"
 
-
-def snapshot_of(manifests: Iterable[Manifest], catalog: Catalog, now: datetime) -> Snapshot:
+def snapshot_of(manifests: Sequence[Manifest], catalog: Catalog, now: datetime) -> Snapshot:
     """Every class is taken to have resolved, and every pod without a node to be waiting for one."""
+    if not manifests:
+        raise Failure("the files hold no objects")
     inventory = Inventory(manifests)
     for each in inventory.manifests("Provisioner", "AWSNodeTemplate"):
-        raise Failure(each.about("apiVersion", f"{each.api_version} {_CONVERT}"))
+        raise Failure(each.about(*refusals(each)[0]))
     pools, classes = _checked(inventory, NodePool), _checked(inventory, EC2NodeClass)
     supply = supply_of(pools, classes, catalog, ready=lambda _: True)
     gated = _checked(inventory, NodeOverlay), _checked(inventory, CapacityBuffer)
@@ -90,14 +91,7 @@ def _warn_of_other_zones(supply: Supply, catalog: Catalog) -> None:
 def _checked(inventory: Inventory, kind: type[R]) -> list[R]:
     found = []
     for each in inventory.manifests(kind.KIND):
-        if each.api_version != kind.API_VERSION:
-            advice = (
-                _CONVERT
-                if each.group.startswith("karpenter") and "/v1beta1" in each.api_version
-                else f"must be {kind.API_VERSION}"
-            )
-            raise Failure(each.about("apiVersion", f"{each.api_version} {advice}"))
-        if wrong := problems(kind, each.data):
+        if wrong := refusals(each):
             raise Failure("\n".join(each.about(*problem) for problem in wrong))
         found.append(placed(each, each.parsed(kind, as_stored(kind, each.data))))
     return found

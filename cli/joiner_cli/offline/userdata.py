@@ -13,6 +13,7 @@ from joiner.api.validation import as_stored
 from joiner.catalog.resolve import instance_types
 from joiner.catalog.snapshot import bundled
 from joiner.catalog.types import InstanceType
+from joiner.cluster.pools import is_ours
 from joiner.launch.userdata import MAX_BYTES, UserDataError, ignored_settings, user_data
 from joiner.scheduling.problem import Pool
 from joiner.scheduling.sources import sources_of
@@ -20,7 +21,6 @@ from joiner_cli.checks import admission
 from joiner_cli.console import Failure
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.cluster import STAND_IN_CLUSTER
-from joiner_cli.supply import is_ours
 
 R = TypeVar("R", bound=CustomResource)
 

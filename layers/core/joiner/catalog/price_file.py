@@ -1,22 +1,31 @@
 """On-demand prices from a CSV file with the columns `instanceType` and `pricePerHour`."""
 
 import csv
+import json
 import math
+import re
 from pathlib import Path
 
 
 def read_prices(path: Path) -> dict[str, float]:
     """Raises ValueError, naming the file and line, for anything but a list of distinct types with prices."""
     try:
-        rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines(), restval="", skipinitialspace=True)
-        if not {"instanceType", "pricePerHour"} <= set(rows.fieldnames or ()):
-            raise ValueError(f"{path}:1: expected the columns instanceType and pricePerHour")
+        data = path.read_bytes()
+        lines = data.decode(json.detect_encoding(data)).splitlines()
+        # Spreadsheets separate with semicolons where the comma is the decimal mark.
+        rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines[:1]).count), skipinitialspace=True)
+        headings = [re.sub("[^a-z]", "", each.lower()) for each in next(rows, [])]
+        if not {"instancetype", "priceperhour"} <= set(headings):
+            raise ValueError(f"{path}:1: expected the columns instanceType and pricePerHour on the first line")
         prices: dict[str, float] = {}
-        for row in rows:
-            name, where = row["instanceType"].strip(), f"{path}:{rows.line_num}"
+        for cells in (each for each in rows if "".join(each).strip()):
+            row, where = dict(zip(headings, cells, strict=False)), f"{path}:{rows.line_num}"
+            name = row.get("instancetype", "").strip()
             if not name or name in prices:
                 raise ValueError(f"{where}: {name} is listed twice" if name else f"{where}: the type is missing")
-            prices[name] = _price(row["pricePerHour"], where)
+            if "".join(cells[len(headings) :]).strip():
+                raise ValueError(f"{where}: has more cells than the first line; write prices with a decimal point")
+            prices[name] = _price(row.get("priceperhour", ""), where)
     except (OSError, UnicodeDecodeError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from error
     if not prices:
