@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from joiner.api.namespaces import LimitRange
 from joiner.api.pod import Container, PodSpec, ResourceRequirements
-from joiner.api.quantity import CPU, MEMORY, PODS, Parsed, Resources, largest, total
+from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Parsed, Resources, largest, total
 
 ANY_ADDRESS = "0.0.0.0"
 
@@ -63,6 +63,12 @@ def host_ports(spec: PodSpec) -> frozenset[HostPort]:
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     )
+
+
+def takes_defaults(spec: PodSpec) -> bool:
+    """Whether a LimitRange could add to a template's requests."""
+    usual = {CPU, MEMORY, EPHEMERAL_STORAGE}
+    return any(usual - _container_requests(each).keys() for each in (*spec.containers, *spec.init_containers))
 
 
 def with_default_requests(spec: PodSpec, limit_ranges: Iterable[LimitRange]) -> PodSpec:

@@ -1,0 +1,109 @@
+"""Plans workloads and prints price and time. Exits with 1 if a price or growth target is missed."""
+
+import argparse
+import json
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from statistics import fmean
+from typing import NamedTuple
+
+import yaml
+
+from benchmarks.packing import workloads
+from benchmarks.packing.baselines import karpenter_model, resource_bound
+from joiner.cluster import demand
+from joiner.scheduling.solver import solve
+from joiner_cli.manifests.reader import read
+from joiner_cli.offline.snapshot import snapshot_of
+from joiner_cli.supply import catalog_of
+
+_MEAN, _WORST, _GROWTH, _FLEET = 1.03, 1.05, 6, 1.12
+# For the reference workloads of these names, in dollars an hour.
+_PRICES = {"scale-10k": 327, "scale-50k": 1235}
+_IN_SANDBOX = ("trace-cpu", "topology", "large-pods", "spread")
+# The model takes minutes beyond this.
+_MOST_MODELLED = 2000
+
+
+class Result(NamedTuple):
+    path: Path
+    price: float
+    seconds: float
+    # Only against a bound that came with the workload.
+    to_bound: float | None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.packing", description=__doc__)
+    parser.add_argument("--workloads", type=Path, help="a folder of manifests, in place of the generated ones")
+    parser.add_argument("--prices", type=Path, help="a price file, as for `joiner plan`")
+    parser.add_argument("--seed", type=int, default=0, help="of the generated workloads")
+    parser.add_argument("--fleet", action="store_true", help="also let the real kube-scheduler bind two workloads")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = (
+            sorted(options.workloads.glob("*.yaml")) if options.workloads else _generated(Path(scratch), options.seed)
+        )
+        if not paths:
+            parser.error(f"there is no .yaml file in {options.workloads}")
+        print(f"{'workload':16}{'pods':>7}{'nodes':>7}{'$/h':>10}{'/ bound':>9}{'/ model':>9}{'CPU s':>8}")
+        results = {path.stem: _measure(path, options.prices) for path in paths}
+        print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB")
+        figures = list(_figures(results, priced=bool(options.workloads)))
+        if options.fleet:
+            figures += _fleet_figures([results[name] for name in _IN_SANDBOX if name in results])
+    for name, value, target in figures:
+        print(f"{name}: {value:.3f}, target {target:g}{'' if value <= target else ' MISSED'}")
+    return int(any(value > target for _, value, target in figures))
+
+
+def _generated(folder: Path, seed: int) -> list[Path]:
+    paths = [folder / f"{name}.yaml" for name in workloads.NAMES]
+    for path in paths:
+        path.write_text(yaml.safe_dump_all(workloads.generate(path.stem, seed)))
+    return paths
+
+
+def _measure(path: Path, prices: Path | None) -> Result:
+    problem = demand.problem(snapshot_of(read([str(path)]), catalog_of(prices), datetime.now(UTC)), timedelta())
+    started = time.process_time()
+    plan = solve(problem)
+    seconds = time.process_time() - started
+    if plan.unschedulable:
+        sys.exit(f"{path.name}: {plan.unschedulable[0].pod.key} has no node: {plan.unschedulable[0].reason}")
+    listing = path.with_name("reference.json")
+    known = json.loads(listing.read_text()).get(path.name, {}) if listing.exists() else {}
+    to_bound = plan.price / (known.get("lowerBound") or resource_bound(problem))
+    modelled = len(problem.pods) <= _MOST_MODELLED
+    to_model = f"{plan.price / (known.get('karpenterModel') or karpenter_model(problem)):.3f}" if modelled else "-"
+    sizes = f"{len(problem.pods):7}{len(plan.nodes):7}"
+    print(f"{path.stem:16}{sizes}{plan.price:10.3f}{to_bound:9.3f}{to_model:>9}{seconds:8.2f}", flush=True)
+    return Result(path, plan.price, seconds, to_bound if known else None)
+
+
+def _figures(results: dict[str, Result], *, priced: bool) -> Iterator[tuple[str, float, float]]:
+    if ratios := [each.to_bound for each in results.values() if each.to_bound]:
+        yield "mean price / bound", fmean(ratios), _MEAN
+        yield "worst price / bound", max(ratios), _WORST
+    if _PRICES.keys() <= results.keys():
+        yield "time of scale-50k / scale-10k", results["scale-50k"].seconds / results["scale-10k"].seconds, _GROWTH
+        for name, target in _PRICES.items() if priced else ():
+            yield f"price of {name}", results[name].price, target
+
+
+def _fleet_figures(results: Sequence[Result]) -> Iterator[tuple[str, float, float]]:
+    from benchmarks.packing.fleet import fleets
+
+    for fleet, result in zip(fleets([each.path for each in results]), results, strict=True):
+        name = result.path.stem
+        print(f"{name}: {fleet.nodes} nodes, ${fleet.price:.3f} an hour, {fleet.replanned} pods replanned", flush=True)
+        yield f"fleet / plan of {name}", fleet.price / result.price, _FLEET
+
+
+if __name__ == "__main__":
+    sys.exit(main())
