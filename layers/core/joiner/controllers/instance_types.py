@@ -11,6 +11,7 @@ from joiner.catalog.resolve import instance_types, subnet_zones
 from joiner.catalog.snapshot import Catalog, UnreadableCatalog, bundled
 from joiner.catalog.types import InstanceType, OfferingKey
 from joiner.controllers.context import Context
+from joiner.controllers.memory import seen_memory, with_memory
 from joiner.controllers.room import room_for
 from joiner.store import catalog as store
 from joiner.store import offerings
@@ -37,7 +38,8 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
     zones = subnet_zones(node_class)
     status = node_class.status
     places = (zones, status.capacity_reservations, status.placement_group, status.host_resource_group)
-    inputs = (published, node_class.spec, status.amis, places)
+    seen = seen_memory(ctx, node_class)
+    inputs = (published, seen, node_class.spec, status.amis, places)
     key = ("instance-types", node_class.name, dedicated)
     resolved: _Resolved | None = ctx.cache.get(key)
     if resolved is None or resolved.inputs != inputs:
@@ -50,6 +52,7 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
             dedicated=dedicated,
             ipv6=ctx.ipv6,
         )
+        types = with_memory(ctx, node_class, types, seen)
         resolved = _Resolved(inputs, types, ((frozenset(), {}), types))
     ctx.cache.put(key, resolved, _KEEP_SECONDS)
     unavailable, room = offerings.unavailable(ctx.table, ctx.now()), room_for(ctx, node_class)

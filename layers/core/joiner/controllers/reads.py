@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from joiner.api import labels
-from joiner.api.namespaces import LimitRange, Namespace
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
-from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.api.workloads import DaemonSet, PodDisruptionBudget
 from joiner.cluster.pools import is_ours as is_ours
 from joiner.cluster.snapshot import Snapshot, Supply
 from joiner.controllers.context import Context
+from joiner.controllers.needed import with_what_pods_need
 from joiner.kube.client import Kube
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
@@ -59,8 +58,7 @@ def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Seque
     nodes = kube.list(Node)
     # One list is one moment, so no pod shows as both pending and bound, or as neither.
     pods = kube.list(Pod, fields=_UNFINISHED)
-    mounted = any(each.persistent_volume_claim or each.ephemeral for pod in pods for each in pod.spec.volumes)
-    return Snapshot(
+    found = Snapshot(
         now=now,
         supply=supply,
         claims=known_claims,
@@ -68,10 +66,5 @@ def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Seque
         pods=pods,
         daemon_sets=kube.list(DaemonSet),
         disruption_budgets=kube.list(PodDisruptionBudget),
-        namespaces=kube.list(Namespace),
-        limit_ranges=kube.list(LimitRange),
-        volume_claims=kube.list(PersistentVolumeClaim) if mounted else (),
-        volumes=kube.list(PersistentVolume) if mounted else (),
-        storage_classes=kube.list(StorageClass) if mounted else (),
-        csi_nodes=kube.list(CSINode) if mounted else (),
     )
+    return with_what_pods_need(kube, found)

@@ -18,6 +18,7 @@ from joiner.controllers.hints import wake_provision
 from joiner.controllers.lifecycle.joining import Joining
 from joiner.controllers.lifecycle.opening import is_closed, open_in_turn
 from joiner.controllers.lifecycle.outcome import Outcome
+from joiner.controllers.memory import learn_memory
 
 
 def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
@@ -30,6 +31,7 @@ def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
         return _held_up(ctx, claim, node, *obstacle)
     ctx.kube.patch(node, {"metadata": {"labels": {labels.INITIALIZED: "true"}}})
     _name_instance(ctx, claim, node)
+    learn_memory(ctx, claim, node)
     pool_health.joined(ctx, claim)
     claim = set_conditions(ctx, claim, condition("Initialized", True))
     tell(ctx, claim, "Initialized", f"Node {node.name} is ready for pods")
