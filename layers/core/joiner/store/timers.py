@@ -4,9 +4,6 @@ from datetime import UTC, datetime, timedelta
 
 from joiner.store.table import Item, Table
 
-# A timer this much overdue has lost its message.
-_LOST_AFTER_MS = 20_000
-
 
 class Timer(Item):
     KIND = "timer"
@@ -20,7 +17,8 @@ def of(table: Table, claim: str) -> Timer:
 
 def advance(table: Table, timer: Timer, *, now: int, due: int, fired: bool) -> bool:
     """Move the timer to `due`, unless it has yet to fire and will do so by then."""
-    if not fired and now - _LOST_AFTER_MS < timer.due <= due:
+    # One that is past its time may have fired and found nothing to do. If it is only late, moving it voids its message.
+    if not fired and now < timer.due <= due:
         return False
     expires = datetime.fromtimestamp(due / 1000, UTC) + timedelta(hours=1)
     return table.swap(timer.model_copy(update={"due": due, "expires": expires})) is not None
