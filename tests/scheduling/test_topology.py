@@ -120,3 +120,8 @@ def test_a_pool_that_prefers_no_pods_is_the_last_resort():
 def test_a_host_port_is_used_once_on_a_node():
     plan = solve(Problem([*pods(2, ports=[80]), pod("other", ports=[80, 443]), pod("tls", ports=[443])], [pool()]))
     assert len(plan.nodes) == 3
+
+
+def test_a_skew_that_kubernetes_would_refuse_is_named():
+    plan = solve(Problem(spreading(2, spread(HOSTNAME, maxSkew=0)), [pool()]))
+    assert ["must be at least 1" in each.reason for each in plan.unschedulable] == [True, True]

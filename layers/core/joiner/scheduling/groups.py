@@ -31,6 +31,8 @@ class Group:
         """Why no node will do, whatever the cluster has."""
         if self.sample.spec.resource_claims:
             return "Joiner cannot plan for dynamic resource claims"
+        if any(each.max_skew < 1 for each in self.sample.spec.topology_spread_constraints):
+            return "the maxSkew of a topology spread constraint must be at least 1"
         return self.mounts.fault
 
 

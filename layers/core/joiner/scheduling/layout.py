@@ -33,6 +33,7 @@ class Layout:
         self.allowance = Allowance(self.market.sources)
         self.existing: dict[str, ExistingHost] = {}
         self.new: list[NewHost] = []
+        self.unplaced = sum(len(group.pods) for group in setting.groups)
         self._attaches = any(is_attachment(name) for group in setting.groups for name in group.needs.requests)
 
     def host_of(self, node: ExistingNode) -> ExistingHost:
@@ -48,6 +49,7 @@ class Layout:
     def put(self, host: ExistingHost, ask: Ask, pods: Sequence[Pod]) -> None:
         host.take(ask.requests, len(pods))
         host.pods += pods
+        self.unplaced -= len(pods)
         self.topology.record_on(ask, host.name, len(pods))
 
     def blank(self, source: Source) -> NewHost:
@@ -81,5 +83,6 @@ class Layout:
         for lot, count in cargo:
             host.pods += lot.pods[:count]
             del lot.pods[:count]
+            self.unplaced -= count
             self.topology.record_on(lot.ask, host.name, count)
         return True

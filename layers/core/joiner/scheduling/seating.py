@@ -119,7 +119,7 @@ class Seating:
         bids = []
         for host, lot, core in self._quotes(index, cell):
             # Growing a node also makes room for the pods still to come.
-            shares = min(len(host.pods), len(self.waiting)) or 1
+            shares = min(len(host.pods), layout.unplaced) or 1
             extra = (host.source.cost(core) - host.cost) / shares
             bids.append(((-host.source.weight, extra), host, lot))
         if not bids:
@@ -143,6 +143,9 @@ class Seating:
             # The pods that it must run beside may yet come; any other refusal is final.
             if core or lot.mask != cell.mask:
                 kept.append(host)
+            # Nothing beats a place that costs nothing.
+            if core == host.core:
+                break
         hosts.extendleft(reversed(kept))
         yield from found
         for source, _ in layout.market.parts(cell.mask):

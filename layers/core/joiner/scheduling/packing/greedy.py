@@ -7,9 +7,12 @@ from collections.abc import Mapping, Sequence
 from joiner.scheduling.packing.fill import fill, rows_of
 from joiner.scheduling.packing.model import Bin, Counts, Instance, worth
 
-# A bin is bought without trying other kinds if none of them can be better by more than this.
-_NEAR_ENOUGH = 0.003
-_NEAR_ENOUGH_WHEN_LATE = 0.1
+# A bin is bought without trying other kinds if none can be better by more than the first figure. It is filled from a
+# sample of about as many items as the second. A pass must end even when the effort is spent, or the deadline has passed.
+_THOROUGH = 1.003, 500
+_BRISK = 1.01, 200
+_HURRIED = 1.15, 60
+_OVERDRAFT = 3_000_000
 
 
 def greedy(
@@ -32,7 +35,10 @@ def greedy(
         last = instance.cheapest(dict(left)) if unpacked < 2 * dearest and instance.may_share(left) else None
         if last and spent + kinds[last.kind].cost < below:
             best, below = [*bins, last], spent + kinds[last.kind].cost
-        slack = 1 + (_NEAR_ENOUGH_WHEN_LATE if instance.effort.late else _NEAR_ENOUGH)
+        slack, most = _HURRIED if instance.effort.late else _BRISK if instance.effort.left < -_OVERDRAFT else _THOROUGH
+        if len(rows) > len(left):
+            rows = [row for row in rows if row[1] in left]
+        sample = rows[:: len(rows) // most + 1]
         while queue:
             bound, k = heapq.heappop(queue)
             cost = kinds[k].cost
@@ -43,7 +49,7 @@ def greedy(
                 continue
             load = loads.get(k)
             if load is None or any(left.get(index, 0) < count for index, count in load.items()):
-                load = loads[k] = fill(instance, kinds[k], rows, left)
+                load = loads[k] = fill(instance, kinds[k], sample, left) or fill(instance, kinds[k], rows, left)
             ratio = worth(load, values) / cost
             if load:
                 chosen = not queue or ratio * slack >= -queue[0][0]
