@@ -8,7 +8,7 @@ from joiner.scheduling.packing.fill import fill, rows_of
 from joiner.scheduling.packing.model import Bin, Counts, Instance, worth
 
 # A bin is bought without trying other kinds if none can be better by more than the first figure. It is filled from a
-# sample of about as many items as the second. A pass must end even when the effort is spent, or the deadline has passed.
+# sample of about as many items as the second. A pass must end even when effort or time has run out.
 _THOROUGH = 1.003, 500
 _BRISK = 1.01, 200
 _HURRIED = 1.15, 60
