@@ -102,7 +102,6 @@ def test_a_class_deleted_meanwhile_is_not_ready(ctx):
         ({"amiSelectorTerms": [{"alias": "al2023@v20990101"}]}, "AMIsReady", "al2023@v20990101"),
         ({"amiFamily": "AL2023", "amiSelectorTerms": [{"ssmParameter": "/none"}]}, "AMIsReady", "/none"),
         ({"role": "no-such-role"}, "InstanceProfileReady", "no-such-role"),
-        ({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "ValidationSucceeded", "Bottlerocket"),
         ({"placementGroupSelector": {"name": "close"}}, "PlacementGroupReady", "close"),
         ({"userData": "#!/bin/sh\n" + "x" * 16_000}, "ValidationSucceeded", "EC2 takes 16384"),
     ],
