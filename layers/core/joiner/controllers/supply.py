@@ -13,6 +13,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.quantity import format_resources
+from joiner.catalog.markets import asks_for_dedicated
 from joiner.cluster.demand import usage
 from joiner.cluster.pools import class_problem, is_ours, why_idle, why_unsupported
 from joiner.cluster.snapshot import Supply, is_leaving
@@ -41,7 +42,8 @@ def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, 
 def with_instance_types(ctx: Context, supply: Supply) -> Supply:
     wanted = {pool.node_class_name for pool in supply.pools.values()}
     ready = (each for each in supply.classes.values() if each.name in wanted and each.ready)
-    types = {each.name: instance_types_for(ctx, each) for each in ready}
+    dedicated = {pool.node_class_name for pool in supply.pools.values() if asks_for_dedicated(pool.requirements)}
+    types = {each.name: instance_types_for(ctx, each, dedicated=each.name in dedicated) for each in ready}
     return replace(supply, types=types, certificate_authority=ctx.cluster.certificate_authority)
 
 
