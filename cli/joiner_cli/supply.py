@@ -7,6 +7,7 @@ from pathlib import Path
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.pauses import Pauses
+from joiner.catalog.markets import asks_for_dedicated
 from joiner.catalog.price_file import read_prices
 from joiner.catalog.resolve import instance_types, subnet_zones
 from joiner.catalog.snapshot import Catalog, bundled
@@ -40,18 +41,23 @@ def supply_of(
     by_name, pauses = {each.name: each for each in classes}, pauses or Pauses()
     ours = {pool.name: pool for pool in pools if is_ours(pool)}
     wanted = {pool.node_class_name for pool in ours.values()}
-    types = {name: _types(each, catalog) for name, each in by_name.items() if name in wanted and ready(each)}
+    dedicated = {pool.node_class_name for pool in ours.values() if asks_for_dedicated(pool.requirements)}
+    types = {
+        name: _types(each, catalog, dedicated=name in dedicated)
+        for name, each in by_name.items()
+        if name in wanted and ready(each)
+    }
     idle = {
         name: why for name, pool in ours.items() if (why := pauses.launches(name) or why_idle(pool, by_name, ready))
     }
     return Supply(ours, by_name, types, idle, pauses)
 
 
-def _types(node_class: EC2NodeClass, catalog: Catalog) -> list[InstanceType]:
+def _types(node_class: EC2NodeClass, catalog: Catalog, *, dedicated: bool) -> list[InstanceType]:
     zones = subnet_zones(node_class)
     if not zones.keys() <= set(catalog.zone_names):
         catalog = catalog.assumed_in(region_of(min(zones)) or catalog.region, zones)
-    return instance_types(catalog, node_class)
+    return instance_types(catalog, node_class, dedicated=dedicated)
 
 
 def region_of(zone: str) -> str | None:
