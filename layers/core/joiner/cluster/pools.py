@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
+from joiner.launch.validation import launchable
 
 Readiness = Callable[[EC2NodeClass], bool]
 
 
 def is_ready(node_class: EC2NodeClass) -> bool:
-    return node_class.ready
+    return launchable(node_class)
 
 
 def is_ours(obj: NodeClaim | NodePool) -> bool:

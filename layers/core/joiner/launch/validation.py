@@ -15,12 +15,6 @@ class Problem(NamedTuple):
     message: str
 
 
-def unsupported(node_class: EC2NodeClass) -> list[str]:
-    """What the class uses and Joiner does not know, as under a later release's CRD."""
-    family = [] if node_class.family in userdata.FORMATS else [f"the AMI family {node_class.family}"]
-    return family + node_class.unknown_fields
-
-
 def launchable(node_class: EC2NodeClass) -> bool:
     """Ready is not enough: Karpenter may have left it on a class whose status lacks what Joiner launches with."""
     spec, status = node_class.spec, node_class.status
@@ -30,12 +24,13 @@ def launchable(node_class: EC2NodeClass) -> bool:
         (spec.license_terms, status.licenses),
     )
     resolved = all(bool(terms) == bool(found) for terms, found in selectors)
-    return node_class.ready and resolved and not unsupported(node_class) and not pruning.missing(node_class)
+    return node_class.ready and resolved and not node_class.unknown_fields and not pruning.missing(node_class)
 
 
 def problem(node_class: EC2NodeClass, cluster: ClusterInfo) -> Problem | None:
-    if missing := unsupported(node_class):
-        return Problem("Unsupported", f"Joiner does not know {', '.join(missing)}, and launches nothing without it")
+    # They come from a later release's CRD, and one might say where or how an instance must run.
+    if unknown := node_class.unknown_fields:
+        return Problem("UnknownFields", f"this release of Joiner does not know {', '.join(unknown)}")
     if lost := pruning.complaint(node_class):
         return Problem("ExtensionsPruned", lost)
     spec = node_class.spec
