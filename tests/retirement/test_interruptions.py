@@ -46,6 +46,8 @@ def test_a_spot_warning_launches_elsewhere_while_a_budget_blocks_the_drain_and_t
 
 
 def test_fifty_warnings_at_once_are_each_drained_and_replaced(sandbox):
+    # As deployed. Waking a hundred claims every other second would swamp the queue.
+    sandbox.sweep_seconds = 60
     old = scenes.running(sandbox, pool("default", SPOT), replicas=50)
     undrained = []
 
