@@ -53,6 +53,7 @@ def _running_on(sandbox: Sandbox) -> list[str]:
 
 def _prepare(sandbox: Sandbox, nodes: int) -> list[NodeClaim]:
     def settled() -> list[NodeClaim]:
+        time.sleep(1)
         claims = sandbox.kube.list(NodeClaim)
         ready = all(claim.status.is_true("Ready") for claim in claims)
         return claims if ready and len(_running_on(sandbox)) == nodes * _PODS_PER_NODE else []
@@ -63,12 +64,13 @@ def _prepare(sandbox: Sandbox, nodes: int) -> list[NodeClaim]:
 
 
 def _time(milestones: Mapping[str, Callable[[], bool]], began: float) -> dict[str, float]:
+    """The stand-in for AWS runs in this process, so looking often would slow what is being timed."""
     reached: dict[str, float] = {}
     while len(reached) < len(milestones) and time.monotonic() < began + _GIVE_UP_SECONDS:
         for name, holds in milestones.items():
             if name not in reached and holds():
                 reached[name] = time.monotonic() - began
-        time.sleep(0.25)
+        time.sleep(min((time.monotonic() - began) / 10 + 0.2, 1))
     return {name: reached.get(name, float("inf")) for name in milestones}
 
 

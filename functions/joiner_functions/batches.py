@@ -20,6 +20,8 @@ from joiner_functions.wiring import context, logger
 
 T = TypeVar("T")
 
+_SECONDS_FOR_A_MESSAGE = 8
+
 _processor = BatchProcessor(EventType.SQS, raise_on_entire_batch_failure=False)
 
 
@@ -45,6 +47,10 @@ def serve(
             # No wait will mend it, so it goes quickly to the dead-letter queue.
             _retry_in(ctx, record, 0)
             raise
+        if urgent and ctx.seconds_left() < _SECONDS_FOR_A_MESSAGE:
+            # Running out of time would hide the whole batch for a minute, half of a spot warning.
+            _retry_in(ctx, record, 0)
+            raise TimeoutError("handed back for lack of time")
         try:
             if active := admitted():
                 act(active, message)

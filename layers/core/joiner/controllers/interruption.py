@@ -69,6 +69,8 @@ def _avoid_offering(ctx: Context, claim: NodeClaim, notice: Notice) -> None:
     elif notice.kind in (NoticeKind.SPOT_INTERRUPTION, NoticeKind.REBALANCE):
         instance_type, zone = claim.labels.get(labels.INSTANCE_TYPE), claim.labels.get(labels.ZONE)
         offering = OfferingKey(instance_type, zone, labels.SPOT) if instance_type and zone else None
-    if offering:
+    # Warnings come in storms, and all of one storm name the same few offerings.
+    if offering and not ctx.cache.get(("avoided", offering)):
         until = ctx.now() + timedelta(seconds=ctx.settings.unavailable_seconds)
         mark_unavailable(ctx.table, [offering], until, notice.kind)
+        ctx.cache.put(("avoided", offering), True, ctx.settings.unavailable_seconds / 10)
