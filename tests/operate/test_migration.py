@@ -97,6 +97,16 @@ def test_observe_mode_says_what_it_would_do_and_writes_nothing(sandbox):
     removed = {(each["object"], each["why"]) for each in decisions(sandbox, "sweep", "WouldDisrupt")}
     assert removed == {(idle.name, "Empty"), (busy.name, "Drifted")}
 
+    sandbox.apply(node_class(amiSelectorTerms=[{"id": busy.status.image_id}]))
+    sandbox.apply(pool("default", one_of(labels.INSTANCE_TYPE, "m5.large", "c6a.large"), disruption=everything))
+    sandbox.kubectl("delete", "deployments", "api", "big")
+    sandbox.kubectl("uncordon", busy.status.node_name)
+    sandbox.wait_until(lambda: len(cluster.pods(sandbox)) == 1)
+    sandbox.invoke("sweep")
+    [cheaper] = (each for each in decisions(sandbox, "sweep", "WouldDisrupt") if each["why"] == "Underutilized")
+    assert (cheaper["object"], "with c6a.large" in cheaper["message"]) == (busy.name, True)
+    assert karpenter.changes_to_aws(sandbox) == []
+
 
 def test_a_fleet_is_taken_over_wherever_karpenter_stopped_and_can_be_handed_back(sandbox, joiner):
     kube, cloud = sandbox.kube, sandbox.cloud

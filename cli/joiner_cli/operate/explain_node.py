@@ -5,8 +5,6 @@ import time
 from joiner.api.base import timestamp
 from joiner.api.records import Disruption, Placement
 from joiner.cluster.snapshot import Member
-from joiner.disruption.budgets import Budgets
-from joiner.disruption.candidates import Candidates
 from joiner.disruption.expiry import expires_at, overdue
 from joiner.disruption.review import review
 from joiner.settings import Tuning
@@ -15,6 +13,7 @@ from joiner_cli.operate.explanation import Explanation
 from joiner_cli.operate.view import View, departure, name_of, purchase, stage_of
 
 _REVIEW_SECONDS = 10
+_LIST_PRICES = "That is by on-demand list prices and default tuning; the sweep, which has the real ones, may differ"
 # For each stage on the way to Ready: the condition that it waits for, and what to say if that has no message.
 _AWAITED = {
     "Launching": ("Launched", "EC2 has not launched it yet"),
@@ -84,22 +83,10 @@ def _fate(view: View, member: Member) -> tuple[str, list[str | None]]:
         return "Staying", [f"It stays: {paused}", *facts]
     if any(each.name == member.name for each, _ in overdue(snapshot)):
         return "Removable", ["The next sweep drains it, whatever the budgets say", *facts]
-    tuning = Tuning()
-    verdicts = review(snapshot, tuning, deadline=time.monotonic() + _REVIEW_SECONDS)
+    verdicts = review(snapshot, Tuning(), deadline=time.monotonic() + _REVIEW_SECONDS)
     for move in verdicts.approved:
         if any(each.name == member.name for each in move.members):
-            return "Removable", [f"It can be removed ({move.reason}): {move.message}", *facts]
-    why = verdicts.refused.get(member.name) or _not_consolidated(view, member, tuning)
+            caveat = _LIST_PRICES if move.reason == "Underutilized" else None
+            return "Removable", [f"It can be removed ({move.reason}): {move.message}", caveat, *facts]
+    why = verdicts.refused.get(member.name) or f"{_REVIEW_SECONDS} s of searching found no cheaper way to run its pods"
     return "Staying", [f"It stays: {why}", *facts]
-
-
-def _not_consolidated(view: View, member: Member, tuning: Tuning) -> str:
-    snapshot, running = view.snapshot, f"it runs {counted(len(member.workloads), 'pod')}"
-    pool = snapshot.supply.pools.get(member.claim.pool_name or "")
-    if pool and pool.spec.disruption.consolidation_policy == "WhenEmpty":
-        return f"{running}, and NodePool {pool.name} removes only empty nodes"
-    if obstacle := Candidates(snapshot, tuning).obstacle(member, "Underutilized"):
-        return obstacle
-    if not Budgets(snapshot).admit([member], "Underutilized"):
-        return "the pool's disruption budget allows no consolidation now"
-    return f"{running}, and no cheaper way to run {'it' if len(member.workloads) == 1 else 'them'} was found"

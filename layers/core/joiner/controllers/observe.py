@@ -18,6 +18,7 @@ from joiner.controllers import drift, nodeclass, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.supply import read_supply, with_unheeded
+from joiner.disruption.consolidation.memory import Memory
 from joiner.disruption.expiry import overdue
 from joiner.disruption.garbage import unclaimed
 from joiner.disruption.pod_events import pods_digest
@@ -125,7 +126,11 @@ def _removals(ctx: Context, snapshot: Snapshot, owned: Sequence[Instance]) -> No
             tell(ctx, claim, "WouldDrift", message, why=said.reason, karpenter_agrees=claim.name in marked)
     for claim, _ in overdue(snapshot):
         tell(ctx, claim, "WouldDisrupt", "Would drain the node: it has expired", why="Expired")
-    for move in review(snapshot, ctx.settings, deadline=time.monotonic() + ctx.seconds_left() / 4).approved:
+    deadline = time.monotonic() + ctx.seconds_left() / 4
+    findings = review(snapshot, ctx.settings, deadline=deadline, memory=ctx.cache.get("observed-search"))
+    # The search's progress, so that an unchanged cluster is not searched again; but no history, as no move is made.
+    ctx.cache.put("observed-search", Memory(progress=findings.memory.progress), _SEEN_SECONDS)
+    for move in findings.approved:
         successors = ", ".join(node.instance_type.name for node in move.replacements)
         action = f"Would replace the node with {successors}" if successors else "Would remove the node"
         for member in move.members:

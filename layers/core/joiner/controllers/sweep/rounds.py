@@ -5,6 +5,7 @@ from itertools import islice
 from joiner.api import labels
 from joiner.api.leases import Heartbeat, price_key
 from joiner.api.nodepool import NodePool
+from joiner.cluster.prices import Prices
 from joiner.cluster.snapshot import Snapshot
 from joiner.controllers import gate, observe, reads
 from joiner.controllers.context import Context
@@ -49,15 +50,11 @@ def _stand_down(ctx: Context) -> None:
 
 
 def _prices(snapshot: Snapshot) -> dict[str, float]:
-    bought = (labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE)
-    in_use = {tuple(claim.labels.get(key) for key in bought) for claim in snapshot.claims}
-    names = {name for name, *_ in in_use}
-    kinds = (kind for types in snapshot.supply.types.values() for kind in types if kind.name in names)
+    known, bought = Prices(snapshot.supply), (labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE)
     prices = {
-        price_key(*key): offering.price
-        for kind in kinds
-        for offering in kind.offerings
-        if (key := (kind.name, offering.zone, offering.capacity_type)) in in_use
+        price_key(*(member.claim.labels.get(key) for key in bought)): price
+        for member in snapshot.members.values()
+        if (price := known.of(member)) is not None
     }
     return dict(islice(prices.items(), _MOST_PRICES))
 
