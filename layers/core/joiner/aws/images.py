@@ -40,7 +40,8 @@ def images(aws: Aws, node_class: EC2NodeClass, kubernetes: str, now: datetime) -
 @translated()
 def by_id(aws: Aws, ids: Collection[str], now: datetime) -> dict[str, Ami]:
     """Those that are available. Ids go in a filter, so an unknown one fails nothing."""
-    found, ordered = {}, sorted(ids)
+    found: dict[str, Ami] = {}
+    ordered = sorted(ids)
     for start in range(0, len(ordered), _VALUES_IN_A_FILTER):
         pages = aws.ec2.get_paginator("describe_images").paginate(
             Filters=[{"Name": "image-id", "Values": ordered[start : start + _VALUES_IN_A_FILTER]}],

@@ -43,7 +43,7 @@ def bootstrap(
     node_class: EC2NodeClass, max_pods: int, cluster: ClusterInfo, labels: Mapping[str, str], taints: Iterable[Taint]
 ) -> Bootstrap:
     spec = node_class.spec
-    kubelet = _checked(spec.kubelet.wire() if spec.kubelet else {}) | {"maxPods": max_pods}
+    kubelet: Json = _checked(spec.kubelet.wire() if spec.kubelet else {}) | {"maxPods": max_pods}
     # The kubelet applies the taints itself, so registration must not put back a startup taint already lifted.
     wanted = {**labels, NODE_CLASS: node_class.name, DO_NOT_SYNC_TAINTS: "true"}
     # A kubelet cannot register with two taints of one key and effect.
@@ -55,7 +55,7 @@ def bootstrap(
         labels={key: value for key, value in sorted(wanted.items()) if _set_at_boot(key)},
         taints=tuple(distinct.values()),
         kubelet=kubelet,
-        dns=kubelet.get("clusterDNS", [cluster.dns_ip] if cluster.dns_ip else []),
+        dns=kubelet.get("clusterDNS") or ([cluster.dns_ip] if cluster.dns_ip else []),
         raid0=spec.instance_store_policy == "RAID0",
         release=node_class.alias.version if node_class.alias else None,
         custom=spec.user_data or "",
