@@ -51,13 +51,13 @@ EXPRESSIONS = (
 )
 
 
-def random_problem(seed, namespace="default", *, volumes=True):
+def random_problem(seed, namespace="default"):
     rng = random.Random(seed)
     pending, claims, disks = [], [], []
     for index in range(rng.randint(1, 5)):
         app = rng.choice(APPS)
         spec, size = _spec(rng, app), (rng.choice(["100m", "500m", "1", "3"]), rng.choice(["256Mi", "1Gi", "6Gi"]))
-        own, stateful = {"app": app, "release": rng.choice("ab")}, rng.random() < 0.15 and volumes
+        own, stateful = {"app": app, "release": rng.choice("ab")}, rng.random() < 0.15
         for name in (f"{app}-{index}-{replica}" for replica in range(rng.randint(1, 6))):
             if stateful:
                 claims.append(claim(name, namespace, volumeName=name))

@@ -13,8 +13,8 @@ from joiner.scheduling.packing.search import pack
 from joiner.scheduling.sources import Source
 
 # Steps of search. About five million take a second.
-_STEPS_PER_POD = 15_000
-_MOST_STEPS = 7_000_000
+_STEPS_PER_POD = 18_000
+_MOST_STEPS = 9_000_000
 # When limits bind, price only breaks ties between packings that use as much of them.
 _PRICE_WEIGHT = 0.05
 

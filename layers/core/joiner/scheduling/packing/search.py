@@ -20,8 +20,11 @@ _PATIENCE = 20
 _EPSILON = 1e-9
 # For the sake of surviving kube-scheduler, a packing may cost this much more than the cheapest found, as long as that
 # leaves it this near to the lower bound.
-_PREMIUM = 1.02
-_CEILING = 1.049
+_PREMIUM = 1.03
+_CEILING = 1.048
+_LEAST_PREMIUM = 1.005
+# A blend aims below the ceiling, which leaves something to pay for replacing its riskiest bins.
+_AIM = 0.8
 
 
 def pack(instance: Instance) -> list[Bin]:
@@ -32,6 +35,9 @@ def pack(instance: Instance) -> list[Bin]:
     if effort.above():
         best = _repack(instance, best, values, 0.55 * budget)
         ceiling = min(_CEILING * lower_bound(instance), _PREMIUM * instance.cost(best))
+        if any(item.cap < item.count for item in instance.items):
+            # The bound knows nothing of caps, and it is with caps that uneven bins strand the most.
+            ceiling = max(ceiling, _LEAST_PREMIUM * instance.cost(best))
         if instance.cost(best) < ceiling and effort.above():
             best = _steadied(instance, best, values, ceiling)
         else:
@@ -69,13 +75,13 @@ def _steadied(instance: Instance, cheapest: list[Bin], values: Sequence[float], 
     found = [as_wary(cheapest), steady]
     # Too dear as a whole, so keep only a part of it, and pack the rest for price alone.
     low = instance.cost(cheapest)
-    share = (ceiling - low) / max(price(steady) - low, _EPSILON)
+    share = _AIM * (ceiling - low) / max(price(steady) - low, _EPSILON)
     while price(found[-1]) > ceiling and effort.above():
         kept = [each for index, each in enumerate(steady) if int((index + 1) * share) > int(index * share)]
         taken = contents(kept)
         rest = {index: left for index, count in instance.demand.items() if (left := count - taken.get(index, 0))}
         tight = greedy(instance, rest, values, _appeals(instance, values)) or []
-        found.append(kept + as_wary(_repack(instance, tight, values, max(effort.left - 0.2 * budget, 0))))
+        found.append(kept + as_wary(_repack(instance, tight, values, max(effort.left - 0.15 * budget, 0))))
         share *= 0.75
     best = min((each for each in found if price(each) <= ceiling), key=wary.cost)
     best = _repack(wary, best, values, 0, lambda bins: price(bins) <= ceiling)
