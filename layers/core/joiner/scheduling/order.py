@@ -39,7 +39,7 @@ class _Ware(NamedTuple):
     limits: tuple[tuple[int, int], ...]
 
     @property
-    def count(self) -> int:
+    def pods(self) -> int:
         return sum(len(lot.pods) for lot in self.lots)
 
 
@@ -52,7 +52,7 @@ class Order:
         demand: dict[str, int] = defaultdict(int)
         for ware in wares:
             for resource, amount in ware.lots[0].ask.requests.items():
-                demand[resource] += amount * ware.count
+                demand[resource] += amount * ware.pods
         found = (each for source, mask in on_sale.items() for each in self._candidates(source, mask, wares, demand))
         self.candidates = sorted(found, key=lambda each: each.cost)
         served = sorted(frozenset().union(*(each.wares for each in self.candidates)))
@@ -62,7 +62,7 @@ class Order:
         self._resources = sorted(demand, key=lambda name: -self._pressure(name, demand[name]))
         self._resources += [""] * (STEERED - len(self._resources))
         self.items = [
-            Item(self._vector(each.lots[0].ask.requests), each.count, each.cap, each.sets, each.limits)
+            Item(self._vector(each.lots[0].ask.requests), each.pods, each.cap, each.sets, each.limits)
             for each in self._wares
         ]
 

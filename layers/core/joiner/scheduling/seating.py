@@ -134,7 +134,7 @@ class Seating:
         hosts.extend(layout.new[seen:])
         self._bidders[index] = hosts, len(layout.new)
         kept: list[NewHost] = []
-        found = []
+        found: list[tuple[NewHost, Lot, int]] = []
         while hosts and len(found) < _BIDDERS:
             host = hosts.popleft()
             lot = Lot(self.ask, self._topology.company_on(self.ask, host.name, cell.mask), [])
