@@ -70,6 +70,7 @@ def test_custom_user_data_is_printed_byte_for_byte():
     ("spec", "warning"),
     [
         ({"userData": "#!" + "x" * 15000}, "real cluster's certificate"),
+        ({"networkInterfaces": [{}] * 4}, "never launches m5.large"),
         ({"amiSelectorTerms": BOTTLEROCKET, "kubelet": {"podsPerCore": 2}}, "podsPerCore: has no effect"),
     ],
 )

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
 from joiner.api import labels
+from joiner.api.base import Json
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.schema import CustomResource
@@ -26,6 +27,12 @@ R = TypeVar("R", bound=CustomResource)
 
 # About what a real certificate, address and name add to the stand-ins.
 _REAL_CLUSTER_BYTES = 1600
+_HARDWARE_UNSET: Json = {
+    "network_interfaces": (),
+    "connection_tracking": None,
+    "ip_prefix_count": None,
+    "cpu_options": None,
+}
 
 
 class Preview(NamedTuple):
@@ -55,6 +62,10 @@ def preview(manifests: Sequence[Manifest], type_name: str, pool_name: str | None
     node = min(nodes, key=lambda each: (not each.allowed, each.instance_type is None))
     pool, node_class, instance_type = node
     manifest, _ = classes[node_class.name]
+    if instance_type is None:
+        # Interfaces and the like rule types out without bearing on the format, which is still worth seeing.
+        spec = node_class.spec.model_copy(update=_HARDWARE_UNSET)
+        instance_type = _resolved(type_name, node_class.model_copy(update={"spec": spec}))
     if instance_type is None:
         raise Failure(manifest.about("", f"cannot run {type_name} with this AMI family and these settings"))
     own = _labels(pool, instance_type) if pool else {}
@@ -139,7 +150,9 @@ def _capacity_type(pool: NodePool | None, instance_type: InstanceType) -> str:
 
 def _warnings(node: _Node, type_name: str, text: str) -> Iterator[str]:
     yield from map(str, ignored_settings(node.node_class))
-    if node.pool and not node.allowed:
+    if node.instance_type is None:
+        yield f"EC2NodeClass {node.node_class.name} never launches {type_name}, which lacks the hardware it needs"
+    elif node.pool and not node.allowed:
         yield f"the requirements of NodePool {node.pool.name} do not allow {type_name}"
     size = len(text.encode())
     if node.node_class.family != "Custom" and size + _REAL_CLUSTER_BYTES > MAX_BYTES:
