@@ -24,6 +24,7 @@ from joiner.api.pod import Pod
 from joiner.catalog.snapshot import bundled
 from joiner.cluster import demand
 from joiner.cluster.snapshot import is_leaving
+from joiner.controllers.lifecycle.steps import is_unfinished
 from joiner.scheduling.solver import solve
 from joiner.settings import Tuning
 from joiner_cli.manifests.reader import read
@@ -32,7 +33,7 @@ from joiner_sandbox.sandbox import Sandbox
 
 _TARGET = 1.15
 _QUIET_SWEEPS = 10
-_GIVE_UP_SECONDS = 3600
+_MOST_LOOKS = 300
 _MOST_REPLACEMENTS = {"many-to-many": Tuning.model_fields["max_replacements"].default, "many-to-one": 1}
 _SHORT_WAITS = {"disruption_delay_seconds": 0, "min_drain_seconds": 0, "nomination_seconds": 3, "settle_seconds": 3}
 _DISCOVERY = [{"tags": {"karpenter.sh/discovery": "demo"}}]
@@ -87,12 +88,20 @@ def _price(claims: Sequence[NodeClaim]) -> float:
     return sum(bundled().on_demand[claim.labels[labels.INSTANCE_TYPE]] for claim in claims)
 
 
+def _wake(sandbox: Sandbox, claims: Sequence[NodeClaim]) -> None:
+    """The part of a sweep that finds lost work. Whole sweeps run only at rest, so that evictions can be counted."""
+    sandbox.send("provisioning", {"version": 1, "kind": "provision", "firstSent": time.time()})
+    for claim in filter(is_unfinished, claims):
+        sandbox.send("lifecycle", {"version": 1, "kind": "lifecycle", "claims": [claim.name]})
+
+
 def _at_rest(sandbox: Sandbox, manifests: Sequence[Json]) -> tuple[list[NodeClaim], set[str]]:
     """Waits until every replica runs and no node is coming or going. Returns the claims and the pods' uids."""
     wanted = _replicas(manifests)
-    deadline = time.monotonic() + _GIVE_UP_SECONDS
-    while time.monotonic() < deadline:
+    for look in range(1, _MOST_LOOKS):
         claims = sandbox.kube.list(NodeClaim)
+        if look % 15 == 0:
+            _wake(sandbox, claims)
         if claims and all(each.status.is_true("Initialized") and not is_leaving(each) for each in claims):
             pods = [pod for pod in sandbox.kube.list(Pod, "default") if not pod.is_daemon]
             if len(pods) == wanted and all(pod.ready and not pod.deleting for pod in pods):
