@@ -39,7 +39,8 @@ def review(
     refused: dict[str, str] = {}
     memory = memory or Memory()
     candidates = Candidates(without_spent_pools(snapshot), tuning)
-    for reason, method in (*_METHODS, ("Underutilized", partial(_underutilized, memory))):
+    last: tuple[Reason, Method] = "Underutilized", partial(_underutilized, memory)
+    for reason, method in (*_METHODS, last):
         moves = None if proposed is None else [move for move in proposed if move.reason == reason]
         if moves == [] or reason not in reasons:
             continue
