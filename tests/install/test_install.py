@@ -136,6 +136,20 @@ def test_another_autoscalers_definition_of_capacity_buffers_is_left_alone(stack)
     assert stack.request("Create")["Status"] == "SUCCESS"
 
     assert [each["name"] for each in stack.get("crd", name)["spec"]["versions"]] == ["v1alpha1"]
+    stack.plane.kubectl("delete", "crd", name)
+
+
+def test_a_foreign_crd_that_is_too_old_fails_the_stack(stack):
+    (old,) = (each for each in crds() if each["spec"]["names"]["kind"] == "NodeClaim")
+    name, old["spec"]["versions"][0]["name"] = old["metadata"]["name"], "v1beta1"
+    stack.plane.kubectl("delete", "crd", name, "--ignore-not-found")
+    stack.plane.kubectl("create", "--filename=-", input=json.dumps(old))
+
+    answer = stack.request("Create")
+
+    stack.plane.kubectl("delete", "crd", name)
+    assert answer["Status"] == "FAILED"
+    assert f"{name}, and it does not serve v1" in answer["Reason"]
 
 
 def test_each_identity_may_do_its_job_and_no_more(stack):

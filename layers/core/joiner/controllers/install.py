@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 _STACK = "joiner-stack"
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-# Other autoscalers define this kind too, in versions that ours would take away from them.
-_SHARED_CRD = "capacitybuffers.autoscaling.x-k8s.io"
 # The only kinds that this module can delete.
 _REMOVABLE = {
     "ClusterRole": "/apis/rbac.authorization.k8s.io/v1/clusterroles",
@@ -130,17 +128,14 @@ def _is_foreign(manifest: Json, kube: Kube) -> bool:
     marked = MANAGED_BY in meta.get("labels", {}) or LAST_APPLIED in meta.get("annotations", {})
     if schema_owners == {FIELD_MANAGER} and not marked:
         return False
-    if not any(each["name"] == "v1" and each["served"] for each in found["spec"]["versions"]):
+    # Pools, classes and claims are the v1 kinds. Joiner runs without the others.
+    essential = manifest["spec"]["versions"][0]["name"] == "v1"
+    if essential and not any(each["name"] == "v1" and each["served"] for each in found["spec"]["versions"]):
         raise InstallFailed(f"Another tool owns the CRD {meta['name']}, and it does not serve v1. Upgrade it first.")
     return True
 
 
 def _apply(manifest: Json, kube: Kube) -> None:
-    if manifest["metadata"]["name"] == _SHARED_CRD:
-        with suppress(NotFound):
-            present = json.loads(kube.request("GET", f"{_CRDS}/{_SHARED_CRD}"))["metadata"]
-            if not manifest["metadata"]["labels"].items() <= present.get("labels", {}).items():
-                return
     kube.apply(manifest)
 
 
