@@ -71,6 +71,7 @@ def _become(arguments: list[str], log: str, env: dict[str, str]) -> NoReturn:
         os.dup2(output, 2)
         os.environ.clear()
         os.environ.update(env)
+        sys.path[:0] = filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
         if arguments[0] == "-m":
             sys.argv = arguments[1:]
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -16,6 +16,7 @@ from joiner.kube.connect import connect_kubeconfig
 from joiner_sandbox import KUBERNETES_VERSION
 from joiner_sandbox.access import Authenticator
 from joiner_sandbox.api_client import ApiClient
+from joiner_sandbox.api_proxy import ApiProxy
 from joiner_sandbox.aws import Cloud
 from joiner_sandbox.baseline import Baseline
 from joiner_sandbox.control_plane import ControlPlane
@@ -64,6 +65,7 @@ class Sandbox:
         # Why IAM refused each call that it refused since the last `reset`.
         self.denials: list[str] = []
         self._shim: Fork | None = None
+        self._proxy: ApiProxy | None = None
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
 
@@ -221,6 +223,17 @@ class Sandbox:
         self._use(Stack(template, self.cloud.url))
         (properties,) = self.stack.all(INSTALLATION).values()
         self.installation.send("Update", **properties)
+
+    def intercept_kubernetes(self) -> ApiProxy:
+        """Until `reset`, EKS gives the address of this proxy as the cluster's. Call it before any node is launched."""
+        if self._proxy is None:
+            self._proxy = ApiProxy(self.control_plane, lambda token: self.cloud.identify(token, CLUSTER_NAME))
+            self._cleanup.callback(self._proxy.close)
+        self._proxy.before.clear()
+        self._proxy.after.clear()
+        self.cloud.cluster.endpoint = self.kubelets.endpoint = self._proxy.url
+        self.lambdas.kill()
+        return self._proxy
 
     def set_eks_version(self, version: str) -> None:
         """What EKS reports until `reset`, and so which images aliases name. The control plane stays as it is."""

@@ -113,9 +113,9 @@ class Faults:
         """As `before`, once the call has had its effect or been refused, and before the caller hears of it."""
         self._after.append(_Rule(action, hook, times, role))
 
-    def throttle(self, clock: Callable[[], float] = time.monotonic) -> None:
-        """Apply EC2's default token buckets, starting full."""
-        self._rates = RateLimits(clock)
+    def throttle(self, clock: Callable[[], float] = time.monotonic, *, spent: bool = False) -> None:
+        """Apply EC2's default token buckets, starting full, or as if something else in the account had `spent` them."""
+        self._rates = RateLimits(clock, spent=spent)
 
     def hide_new_instances(self, seconds: float) -> None:
         """From now on, EC2's other calls do not know an instance for this long after its launch."""

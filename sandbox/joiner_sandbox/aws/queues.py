@@ -179,6 +179,13 @@ class Queues:
         """Counts delayed and in-flight messages too, so zero means that the queue has fallen quiet."""
         return len(self._queue(queue_name).copies)
 
+    def hasten(self) -> None:
+        """Makes every message visible now, as if its delay or its visibility timeout had passed."""
+        with self._lock:
+            for queue in self._queues.values():
+                for key, (_, message) in list(queue.copies.items()):
+                    queue.put(key, message, 0)
+
     def purge(self, queue_name: str | None = None) -> None:
         with self._lock:
             for queue in [self._queue(queue_name)] if queue_name else self._queues.values():

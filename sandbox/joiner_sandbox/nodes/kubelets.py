@@ -60,6 +60,8 @@ class _Machine:
 class Kubelets:
     """Set `boot_seconds` and `device_seconds` before a launch, and `joins` to keep some instances from joining."""
 
+    # The address of the cluster that user data must give.
+    endpoint: str
     boot_seconds: float
     device_seconds: float
     # How long a deleted pod takes to stop, if its grace period allows.
@@ -98,6 +100,7 @@ class Kubelets:
             for collection in (self._news, self._machines, self._registered, self._removed):
                 collection.clear()
             self.boot_seconds = self._default_boot_seconds
+            self.endpoint = self._cluster.endpoint
             self.device_seconds = 1
             self.pod_shutdown_seconds = 0
             self.joins = lambda instance: True
@@ -214,7 +217,7 @@ class Kubelets:
         if not instance.launch_data.get("IamInstanceProfile"):
             raise BootFailure("it has no instance profile to sign in with")
         boot, cluster = read_user_data(instance.user_data), self._cluster
-        if boot.cluster_name != cluster.name or boot.endpoint not in (None, cluster.endpoint):
+        if boot.cluster_name != cluster.name or boot.endpoint not in (None, self.endpoint):
             raise BootFailure(f"its user data names another cluster: {boot.cluster_name} at {boot.endpoint}")
         if boot.certificate_authority not in (None, cluster.certificate_authority):
             raise BootFailure("its user data trusts another certificate authority")

@@ -14,15 +14,16 @@ _TERMINATED = (1000, 20)
 
 
 class RateLimits:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], *, spent: bool = False) -> None:
         self._clock = clock
+        self._spent_at = clock() if spent else None
         self._levels: dict[str, tuple[float, float]] = {}
 
     def charge(self, call: Call) -> None:
         now = self._clock()
         after = {}
         for bucket, (burst, refill), cost in _costs(call):
-            level, at = self._levels.get(bucket, (burst, now))
+            level, at = self._levels.get(bucket, (burst, now) if self._spent_at is None else (0, self._spent_at))
             level = min(burst, level + (now - at) * refill)
             if level < cost:
                 raise ApiError("RequestLimitExceeded", "Request limit exceeded.", 503)
