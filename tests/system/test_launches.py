@@ -68,7 +68,10 @@ def test_incident_10_a_shortage_moves_a_burst_to_the_next_pool_and_is_remembered
     cluster.await_running(sandbox, 4)
 
     asked = [call.params["TargetCapacitySpecification"] for call in sandbox.cloud.calls_to("CreateFleet")]
-    assert [each["DefaultTargetCapacityType"] for each in asked] == ["spot", "on-demand", "on-demand"]
+    # A pass may start while the failed claims are still being deleted, and so replace them in more than one call.
+    first, *rest = [(each["DefaultTargetCapacityType"], each["TotalTargetCapacity"]) for each in asked]
+    assert first == ("spot", 3)
+    assert [market for market, count in rest for _ in range(count)] == ["on-demand"] * 4
     assert [each.pool_name for each in cluster.await_settled(sandbox)] == ["default"] * 4
 
 
