@@ -21,7 +21,8 @@ class LimitRangeItem(Model):
 
 
 class LimitRangeSpec(Model):
-    limits: tuple[LimitRangeItem, ...] = ()
+    # The API server writes an empty list as null.
+    limits: tuple[LimitRangeItem, ...] | None = None
 
 
 class LimitRange(KubeObject):

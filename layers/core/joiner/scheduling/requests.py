@@ -75,7 +75,7 @@ def with_default_requests(spec: PodSpec, limit_ranges: Iterable[LimitRange]) -> 
     """A template's spec as admission will leave it, given the LimitRanges of its namespace."""
     defaults: Resources = {}
     for limit_range in limit_ranges:
-        for item in limit_range.spec.limits:
+        for item in limit_range.spec.limits or ():
             if item.type == "Container":
                 defaults = item.min | item.max | item.default | item.default_request | defaults
     if not defaults:
