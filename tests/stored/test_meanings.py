@@ -1,0 +1,67 @@
+"""Tags and labels have no room for a version, so their names stand for one. What they mean must not change."""
+
+import json
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+from joiner.api.any_claim import AnyClaim
+from joiner.aws import fleet
+from joiner.aws.instances import Instance
+from joiner.controllers.lifecycle import opening
+from joiner.disruption.garbage import unclaimed
+from joiner.launch import tags
+from joiner.store import catalog
+from tests.stored.test_fixtures import load, read
+from tests.support.launch import CLUSTER, claim, resolved_class
+
+TAGS, LABELS = load("other/tags-v1.json"), load("other/labels-v1.json")
+THEN = datetime(2026, 1, 22, tzinfo=UTC)
+
+
+def item(name):
+    ((_, _, value),) = read(f"items/{name}-v1.json")
+    return value
+
+
+def test_an_instance_is_still_ours_and_still_spared_for_its_claim():
+    launched = item("launch-settled").instances["general-b4x7qz"]
+    instance = Instance(**dict(launched), state="running", launch_time=THEN, tags=TAGS["instance"])
+    assert (instance.belongs_to(CLUSTER.name), instance.belongs_to("another")) == (True, False)
+
+    def orphans(*kept):
+        holder = AnyClaim.model_validate({"metadata": {"uid": "1", "labels": {key: LABELS[key] for key in kept}}})
+        return unclaimed([instance], [holder], before=THEN)
+
+    assert (orphans("joiner/launch-id"), orphans("joiner/instance-id"), orphans()) == ([], [], [instance])
+
+
+def test_templates_and_profiles_keep_the_tags_and_the_path_by_which_they_are_found():
+    node_class = resolved_class(tags={"team": "a"})
+    assert TAGS["template"].items() <= tags.launch_tags(node_class, CLUSTER, "general").items()
+    assert tags.owns_profile(TAGS["profile"], CLUSTER)
+    assert TAGS["profilePath"] == tags.profile_path(CLUSTER, "uid")
+
+
+def test_a_claim_keeps_its_cohort_and_its_time_of_arrival():
+    waiting, ctx = claim(labels=LABELS), SimpleNamespace(settings=SimpleNamespace(open_together_seconds=10))
+    assert opening.has_cohort(ctx, waiting)
+    assert opening._arrival(waiting) == datetime(2026, 1, 22, 9, 30, tzinfo=UTC).timestamp()
+
+
+def test_a_launch_that_was_in_doubt_during_an_upgrade_is_replayed_as_the_same_call():
+    record = item("launch")
+    call = fleet.parameters(record.request, record.token, len(record.claims))
+    assert json.loads(json.dumps(call)) == load("other/create-fleet-v1.json")
+
+
+def test_a_published_catalogue_opens():
+    shard = item("catalog-shard")
+    opened = catalog.read(SimpleNamespace(all=lambda kind, prefix: [shard]), item("catalog"))
+    stored = json.loads(shard.text)
+    for row, zones, on_demand, spot in stored["types"]:
+        facts = dict(zip(stored["facts"], row, strict=True))
+        name = facts["name"]
+        assert {column: getattr(opened.facts[name], column) for column in facts} == facts
+        assert opened.zones[name] == [stored["zones"][index] for index in zones]
+        assert (opened.on_demand[name], opened.spot.get(name, {})) == (on_demand, spot)
+    assert sorted(opened.facts) == ["g4dn.xlarge", "m5.large"]
