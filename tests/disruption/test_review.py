@@ -7,10 +7,12 @@ from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.messages import Move
 from joiner.api.pauses import Pause, Pauses
 from joiner.api.records import Disruption
+from joiner.cluster import demand
 from joiner.cluster.unheeded import unheeded
 from joiner.disruption.expiry import overdue
 from joiner.disruption.moves import after, staying
 from joiner.disruption.review import review
+from joiner.scheduling.solver import solve
 from joiner.settings import Tuning
 from tests.disruption.fleet import claim, pool, snapshot
 from tests.retirement import plain
@@ -138,6 +140,14 @@ def test_the_pods_of_a_move_whose_replacement_failed_need_no_node():
     mark = Disruption(reason="Drifted", message="", replacements=("new",), deadline=NOW).annotation()
     old, pods = claim("a", annotations=mark), [big("web", "a")]
     assert (staying(snapshot([old], pods)), staying(snapshot([old, claim("new")], pods))) == (pods, [])
+
+
+def test_a_node_whose_replacement_failed_lends_its_share_of_the_limit_to_nobody():
+    mark = Disruption(reason="Drifted", message="", replacements=("failed",), deadline=NOW).annotation()
+    pods = [big("web", "a"), big("waiting", None)]
+    cluster = snapshot([claim("a", annotations=mark)], pods, pool(limits={"nodes": "1"}))
+    plan = solve(demand.problem(cluster, timedelta(0), ignoring={pod.metadata.uid for pod in staying(cluster)}))
+    assert (list(plan.nodes), [each.pod.name for each in plan.unschedulable]) == ([], ["waiting"])
 
 
 def test_expiry_ignores_budgets_and_annotations():

@@ -57,8 +57,9 @@ def problem(
             nodes.append(_room_on(member, snapshot.supply))
     nodes += [_running(node.name, node, snapshot.pods_by_node.get(node.name, ())) for node in snapshot.other_nodes]
     supply = snapshot.supply
+    counted = [*staying, *(member.claim for member in snapshot.reprieved)]
     pools = [
-        Pool(pool, supply.types[pool.node_class_name], usage([c for c in staying if c.pool_name == name], supply))
+        Pool(pool, supply.types[pool.node_class_name], usage([c for c in counted if c.pool_name == name], supply))
         for name, pool in supply.pools.items()
         if name not in supply.idle
     ]

@@ -129,6 +129,13 @@ class Snapshot:
         return {claim.name: mark for claim in self.claims if (mark := Disruption.if_readable(claim))}
 
     @cached_property
+    def reprieved(self) -> Sequence[Member]:
+        """Marked nodes that will stay after all, as a replacement has failed and their move will be undone."""
+        alive = {claim.name for claim in self.claims if not claim.deleting}
+        failed = (name for name, mark in self.marks.items() if not alive >= {*mark.replacements, *mark.relies_on})
+        return [member for name in failed if not (member := self.members[name]).deleting]
+
+    @cached_property
     def other_nodes(self) -> Sequence[Node]:
         """The nodes that Joiner does not manage."""
         ours = {member.node.name for member in self.members.values() if member.node}

@@ -55,9 +55,7 @@ def pods_of(members: Iterable[Member]) -> list[Pod]:
 
 def staying(snapshot: Snapshot) -> list[Pod]:
     """The pods of marked nodes that need no room after all, as a replacement has failed and the move will be undone."""
-    alive = {claim.name for claim in snapshot.claims if not claim.deleting}
-    doomed = (name for name, mark in snapshot.marks.items() if not alive >= {*mark.replacements, *mark.relies_on})
-    return pods_of(member for name in doomed if not (member := snapshot.members[name]).deleting)
+    return pods_of(snapshot.reprieved)
 
 
 def carrying(snapshot: Snapshot, plan: Plan, pods: Collection[Pod]) -> tuple[list[PlannedNode], list[str]]:
