@@ -92,7 +92,7 @@ class _Attempt:
         doubt = self._record.in_doubt_since
         request, names = self._record.request, self._record.claims
         if request is None:
-            names = tuple(claim.name for claim in self._claims if not claim.deleting)
+            names = tuple(sorted(claim.name for claim in self._claims if not claim.deleting))
             if (request := self._prepare(names)) is None:
                 return False
         if self._ctx.seconds_left() < _SECONDS_FOR_A_CALL:
@@ -189,7 +189,8 @@ class _Attempt:
         if not held and not found:
             return False
         free = [each for each in found if each.id not in held and each.state not in ("shutting-down", "terminated")]
-        without = sorted((each for each in self._claims if not each.instance_id), key=lambda each: each.deleting)
+        # By name, as at the launch, so that this pairing agrees with one that another invocation is still writing.
+        without = sorted((each for each in self._claims if not each.instance_id), key=lambda c: (c.deleting, c.name))
         if self._describe_caught_up or len(free) >= len(without):
             self._settle([claim.name for claim in without], free, "EC2 launched fewer than it was asked for")
         else:
