@@ -8,8 +8,11 @@ import runpy
 import signal
 import sys
 import traceback
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import NoReturn
+
+from botocore.loaders import JSONFileLoader, create_loader
 
 import joiner
 
@@ -58,9 +61,21 @@ def _preload() -> None:
         except Exception:
             # A function that needs the module then fails as it would on Lambda.
             traceback.print_exc()
+    _preload_service_models()
     # Or each fork's collector would copy every page.
     gc.freeze()
     gc.enable()
+
+
+def _preload_service_models() -> None:
+    """Reading these is most of what making a client costs."""
+    loader = create_loader()
+    read = cache(loader.file_loader.load_file)
+    JSONFileLoader.load_file = staticmethod(read)  # type: ignore[method-assign, assignment]
+    loader.load_data("endpoints")
+    for service in ("dynamodb", "ec2", "eks", "iam", "sqs", "ssm", "sts"):
+        for kind in ("service-2", "endpoint-rule-set-1"):
+            loader.load_service_model(service, kind)
 
 
 def _become(arguments: list[str], log: str, env: dict[str, str]) -> NoReturn:
