@@ -145,7 +145,7 @@ def test_a_stopping_pod_is_demand_only_while_its_controller_has_made_no_other():
 def test_a_node_that_is_only_marked_needs_room_for_blocked_pods_and_they_keep_their_place():
     mark = Disruption(reason="Drifted", message="", deadline=hence(600)).annotation()
     placement = Placement(instance_type="m", zone="z", capacity_type="spot", price_per_hour=1, pods=("default/db",))
-    claims = [claim("a", annotations=mark), claim("b", annotations=placement.annotation())]
+    claims = [claim("a", annotations=mark), claim("b", age=60, annotations=placement.annotation())]
     cluster = snapshot(claims, [node("a"), node("b")], [pod("db")], budgets=[spent_budget("db")])
     problem = demand.problem(cluster, SETTLE)
     assert (names(problem.pods), problem.pinned) == (["db"], {"default/db": "b"})

@@ -7,7 +7,7 @@ from joiner.api import labels
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pod import Pod
-from joiner.api.quantity import Resources, largest, total
+from joiner.api.quantity import Resources, fits, largest, subtract, total
 from joiner.api.records import Placement
 from joiner.catalog.types import InstanceType
 from joiner.cluster.claims import labels_of
@@ -15,6 +15,7 @@ from joiner.cluster.departure import Departures
 from joiner.cluster.health import is_booting
 from joiner.cluster.snapshot import Member, Snapshot, Supply, initialized_at, is_leaving
 from joiner.scheduling.problem import ExistingNode, Pool, Problem
+from joiner.scheduling.requests import pod_requests
 
 
 def waiting(pods: Iterable[Pod]) -> list[Pod]:
@@ -31,9 +32,7 @@ def pins(claims: Iterable[NodeClaim], now: datetime, settle: timedelta) -> dict[
     """The claim that each pod was planned onto, by pod UID, until kube-scheduler has had time to use its node."""
     pinned: dict[str, str] = {}
     for claim in claims:
-        since = initialized_at(claim)
-        awaited = now < since + settle if since else is_booting(claim)
-        if awaited and not is_leaving(claim) and (placement := Placement.if_readable(claim)):
+        if _is_awaited(claim, now, settle) and not is_leaving(claim) and (placement := Placement.if_readable(claim)):
             pinned |= dict.fromkeys(placement.pods, claim.name)
     return pinned
 
@@ -55,6 +54,8 @@ def problem(
         else:
             staying.append(member.claim)
             nodes.append(_room_on(member, snapshot.supply))
+    pods = [pod for pod in pods if pod.metadata.uid not in ignoring]
+    pinned = _pins_that_hold(pods, zip(staying, nodes, strict=True), snapshot.now, settle)
     nodes += [_running(node.name, node, snapshot.pods_by_node.get(node.name, ())) for node in snapshot.other_nodes]
     supply = snapshot.supply
     counted = [*staying, *(member.claim for member in snapshot.reprieved)]
@@ -64,11 +65,11 @@ def problem(
         if name not in supply.idle
     ]
     return Problem(
-        pods=[pod for pod in pods if pod.metadata.uid not in ignoring],
+        pods=pods,
         pools=pools,
         nodes=nodes,
         daemon_sets=[each for each in snapshot.daemon_sets if not each.deleting],
-        pinned=_pins_of_bound(pods, staying) | pins(staying, snapshot.now, settle),
+        pinned=pinned,
         namespaces=snapshot.namespaces,
         limit_ranges=snapshot.limit_ranges,
         volume_claims=snapshot.volume_claims,
@@ -84,12 +85,46 @@ def usage(claims: Sequence[NodeClaim], supply: Supply) -> Resources:
     return total(sizes) | {"nodes": len(claims)}
 
 
-def _pins_of_bound(pods: Iterable[Pod], claims: Iterable[NodeClaim]) -> dict[str, str]:
-    """A pod keeps its place for as long as it has yet to be evicted, or a slow drain would be planned over and over."""
-    bound = {pod.metadata.uid for pod in pods if pod.spec.node_name}
-    usable = (claim for claim in claims if bound and (is_booting(claim) or initialized_at(claim)))
-    placements = ((claim.name, Placement.if_readable(claim)) for claim in usable)
-    return {uid: name for name, placement in placements if placement for uid in placement.pods if uid in bound}
+def _is_awaited(claim: NodeClaim, now: datetime, settle: timedelta) -> bool:
+    since = initialized_at(claim)
+    return now < since + settle if since else is_booting(claim)
+
+
+def _pins_that_hold(
+    pods: Sequence[Pod], rooms: Iterable[tuple[NodeClaim, ExistingNode]], now: datetime, settle: timedelta
+) -> dict[str, str]:
+    """The scheduler takes a pin on trust, so one that kube-scheduler has overtaken would leave its pod with no node."""
+    unpinned, pinned = {pod.metadata.uid: pod for pod in pods}, dict[str, str]()
+    for claim, node in sorted(rooms, key=lambda room: room[0].metadata.creation_timestamp or now, reverse=True):
+        if not (unpinned and node.schedulable and (placement := Placement.if_readable(claim))):
+            continue
+        planned = [unpinned[uid] for uid in dict.fromkeys(placement.pods) if uid in unpinned]
+        if not _is_awaited(claim, now, settle):
+            # A pod keeps its place until it is evicted, or a slow drain would be planned over and over.
+            planned = [pod for pod in planned if initialized_at(claim) and _was_bound_before(pod, claim)]
+        for pod in _fitting(planned, node):
+            pinned[pod.metadata.uid] = claim.name
+            del unpinned[pod.metadata.uid]
+    return pinned
+
+
+def _was_bound_before(pod: Pod, claim: NodeClaim) -> bool:
+    """If it was bound later, the claim's record is of its first start, when kube-scheduler chose another node."""
+    scheduled, created = pod.status.condition("PodScheduled"), claim.metadata.creation_timestamp
+    bound = scheduled.last_transition_time if scheduled else pod.metadata.creation_timestamp
+    return bool(pod.spec.node_name and bound and created and bound < created)
+
+
+def _fitting(pods: Sequence[Pod], node: ExistingNode) -> Sequence[Pod]:
+    """Until a workload has come to the node, the plan knows its room best."""
+    if not pods or not any(pod.is_workload for pod in node.pods):
+        return pods
+    free, kept = node.free, []
+    for pod in pods:
+        if fits(requests := pod_requests(pod.spec), free):
+            free = subtract(free, requests)
+            kept.append(pod)
+    return kept
 
 
 def _candidates(claim: NodeClaim, supply: Supply) -> list[InstanceType]:
