@@ -48,6 +48,27 @@ def test_a_daemon_is_charged_only_where_it_runs():
     assert bought(solve(Problem([pod(cpu="4")], [pool()], daemon_sets=[only_small]))) == ["m.medium"]
 
 
+def test_a_node_holds_its_daemons_even_in_a_resource_that_no_pod_asks_for():
+    for count in (1, 30):
+        plan = solve(Problem(pods(count, memory="0"), [pool()], daemon_sets=[daemon_set(memory="10Gi")]))
+        assert not plan.unschedulable
+        assert {each.name for planned in plan.nodes for each in planned.alternatives} <= {"m.medium", "m.large"}
+
+
+def test_daemons_that_fit_no_type_are_named_as_the_cause():
+    (left,) = solve(Problem([pod(memory="0")], [pool()], daemon_sets=[daemon_set(memory="1Ti")])).unschedulable
+    assert left.reason == "NodePool default: no remaining instance type has enough memory for its DaemonSets"
+
+
+def test_a_daemon_is_charged_for_a_device_only_on_types_that_have_it():
+    gpu = "nvidia.com/gpu"
+    types = [instance_type(f"g.{n}", 4, "16Gi", 0.1 + n, resources={gpu: n}) for n in (0, 1, 2)]
+    daemons = [daemon_set(requests={gpu: 1, "example.com/fuse": 1})]
+    (plain,) = solve(Problem([pod()], [pool(types=types)], daemon_sets=daemons)).nodes
+    assert (plain.instance_type.name, set(plain.requests)) == ("g.0", {"cpu", "memory", "pods"})
+    assert bought(solve(Problem([pod(requests={gpu: 1})], [pool(types=types)], daemon_sets=daemons))) == ["g.2"]
+
+
 def test_the_heavier_pool_is_used_up_to_its_limit():
     plan = solve(Problem(pods(3, cpu="2"), [pool("light"), pool("heavy", weight=5, limits={"cpu": 4})]))
     assert sum(len(each.pods) for each in plan.nodes if each.pool.name == "heavy") == 2

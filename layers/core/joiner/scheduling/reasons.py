@@ -66,6 +66,10 @@ def _steps(
     for requirement in reach:
         mask &= source.meeting(requirement)
         yield mask, f"the pod's volumes need {requirement}, which no remaining instance type or offering has"
+    for resource in dict.fromkeys(name for each in source.overheads for name in each.requests):
+        roomy = (each.mask & table.allocating(resource, each.requests.get(resource, 0)) for each in source.overheads)
+        mask &= sum(roomy)
+        yield mask, f"no remaining instance type has enough {resource} for its DaemonSets"
     for resource, amount in needs.requests.items():
         beside = " beside its DaemonSets" if mask & table.allocating(resource, amount) else ""
         mask &= source.fitting({resource: amount})

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice, product
+from functools import reduce
+from itertools import chain, count, islice, product, starmap
+from operator import and_
 
 from joiner.api import labels
-from joiner.api.quantity import Resources, total
+from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, total
 from joiner.api.requirements import Requirement, Requirements
 from joiner.api.taints import untolerated
 from joiner.scheduling.attachments import allocatable
@@ -18,15 +20,17 @@ _UNNAMED = "(a new node)"
 _ONCE_RUNNING = {labels.HOSTNAME: _UNNAMED, NODE_NAME: _UNNAMED, labels.REGISTERED: "true", labels.INITIALIZED: "true"}
 # Beyond this many combinations of open labels, only those that some pod asks for are considered.
 _MAX_COMBINATIONS = 32
+_ON_EVERY_NODE = (CPU, MEMORY, EPHEMERAL_STORAGE, PODS)
 
 
 @dataclass(frozen=True, slots=True)
 class Overhead:
-    """Options on which the same DaemonSets run."""
+    """Options from which DaemonSets take the same."""
 
     mask: int
-    daemons: tuple[Daemon, ...]
     requests: Resources
+    # Those of the options that have room for it.
+    roomy: int
 
 
 class Source:
@@ -68,7 +72,7 @@ class Source:
         """The options with room for these requests beside their DaemonSets."""
         found = 0
         for overhead in self.overheads:
-            mask = overhead.mask
+            mask = overhead.roomy
             for resource, amount in requests.items():
                 mask &= self.table.allocating(resource, amount + overhead.requests.get(resource, 0))
             found |= mask
@@ -100,11 +104,23 @@ class Source:
         return self.table.options[lowest(mask)].cost
 
     def _overheads(self) -> list[Overhead]:
-        parts: list[tuple[int, tuple[Daemon, ...]]] = [(self.table.everything, ())]
-        for daemon, runs_on in self.daemons.items():
-            halves = (((mask & runs_on, (*on, daemon)), (mask & ~runs_on, on)) for mask, on in parts)
+        parts: list[tuple[int, Resources]] = [(self.table.everything, {})]
+        for charged, requests in self._charges():
+            halves = (((mask & charged, total((taken, requests))), (mask & ~charged, taken)) for mask, taken in parts)
             parts = [part for part in chain.from_iterable(halves) if part[0]]
-        return [Overhead(mask, on, total(each.needs.requests for each in on)) for mask, on in parts]
+        return [
+            Overhead(mask, taken, reduce(and_, starmap(self.table.allocating, taken.items()), mask))
+            for mask, taken in parts
+        ]
+
+    def _charges(self) -> Iterator[tuple[int, Resources]]:
+        """Each request of a DaemonSet, with the options that bear it."""
+        for daemon, runs_on in self.daemons.items():
+            for resource, amount in daemon.needs.requests.items():
+                # Where a type lacks a device, a plugin supplies it or the DaemonSet's pod stays pending. Neither is a
+                # reason to buy another type, and a claim that asked for the device could not launch.
+                having = runs_on if resource in _ON_EVERY_NODE else self.table.allocating(resource, 1)
+                yield runs_on & having, {resource: amount}
 
 
 def sources_of(
