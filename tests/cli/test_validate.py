@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from joiner.api import labels
 from joiner.api.crds import crds
 from tests.support.builders import expression, taint
 from tests.support.commands import a_class, a_pool, as_json, joiner, thing, workload
@@ -96,6 +97,8 @@ _WARNINGS = {
     "buffer": (SAMPLES["buffer"], "does not act on CapacityBuffers"),
     "value": (a_pool("a", expression("karpenter.sh/capacity-type", "In", "ondemand")), "none of reserved, spot"),
     "no-type": (a_pool("a", expression("karpenter.k8s.aws/instance-family", "In", "m55")), "leaves no instance type"),
+    "tenancy": (a_pool("a", expression(labels.TENANCY, "In", "Dedicated")), "none of default, dedicated, host"),
+    "no-hosts": (a_pool("a", expression(labels.TENANCY, "In", "host")), "has no hostResourceGroup"),
     "twice": (a_class(), "replaces the one on line 1"),
 }
 
@@ -107,6 +110,14 @@ def test_a_doubt_is_only_a_warning(doubtful, message):
     assert result.exit_code == 0
     assert warning.startswith("Warning: <stdin>:")
     assert message in warning
+
+
+@pytest.mark.parametrize(("key", "value"), [(labels.CAPACITY_TYPE, "spot"), (labels.TENANCY, "dedicated")])
+def test_a_pool_that_rules_out_the_hosts_of_its_class_gets_a_warning(key, value):
+    on_hosts = a_class(hostResourceGroup={"name": "hosts"})
+    (warning,) = as_json("validate", given=[on_hosts, a_pool("a", expression(key, "In", value))])["warnings"]
+    assert f"rule out {key}=" in warning["message"]
+    assert as_json("validate", given=[on_hosts, a_pool()])["warnings"] == []
 
 
 def test_another_projects_node_pool_is_skipped_and_empty_input_fails():

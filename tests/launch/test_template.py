@@ -120,6 +120,16 @@ def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
     assert [each.id for each in best_images((ami, ANY_HARDWARE) for ami in found)] == ["ami-new", "ami-only-arm"]
 
 
+def disk(**ebs):
+    return {"deviceName": "/dev/xvda", "ebs": {"volumeSize": "20Gi", **ebs}}
+
+
+@pytest.mark.parametrize("volume_type", [None, "gp3"])
+def test_disk_settings_that_the_image_or_account_may_complete_are_left_to_ec2(volume_type):
+    mapping = disk(volumeType=volume_type, iops=4000, throughput=250, kmsKeyID="key")
+    assert problem(resolved_class(blockDeviceMappings=[mapping]), CLUSTER) is None
+
+
 @pytest.mark.parametrize(
     ("spec", "named"),
     [
@@ -131,6 +141,14 @@ def test_each_architecture_gets_its_newest_image_that_is_not_deprecated():
         ({"tags": {"aws:x": "y"}}, "aws:x"),
         ({"tags": {f"t{number}": "" for number in range(44)}}, "44 tags"),
         ({"blockDeviceMappings": [{"ebs": {"volumeSize": "1Gi"}}]}, "deviceName"),
+        ({"tags": {"k" * 129: "v"}}, "128 characters"),
+        ({"tags": {"team": "v" * 257}}, "has team"),
+        ({"role": None, "instanceProfile": "arn:aws:iam::123456789012:instance-profile/node"}, "not its ARN"),
+        ({"blockDeviceMappings": [disk(), disk()]}, "[1] repeats the deviceName /dev/xvda"),
+        ({"blockDeviceMappings": [disk(volumeType="io2")]}, "needs iops"),
+        ({"blockDeviceMappings": [disk(volumeType="gp2", iops=3000)]}, "has iops"),
+        ({"blockDeviceMappings": [disk(volumeType="io1", iops=1000, throughput=125)]}, "has a throughput"),
+        ({"blockDeviceMappings": [disk(kmsKeyID="key", encrypted=False)]}, "needs encrypted"),
     ],
 )
 def test_what_cannot_be_honoured_is_named(spec, named):

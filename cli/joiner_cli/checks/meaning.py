@@ -18,6 +18,7 @@ from joiner.api.schema import QUALIFIED_NAME, CustomResource
 from joiner.api.switches import SURGE, read_switches
 from joiner.catalog.resolve import instance_types
 from joiner.catalog.snapshot import bundled
+from joiner.catalog.types import DEDICATED, HOST, SHARED
 from joiner.cluster.pools import is_ours
 from joiner.launch import userdata, validation
 from joiner_cli.checks.admission import is_label_key, is_label_value
@@ -29,12 +30,14 @@ _NODE = "spec.template.spec"
 _FIELD_BY_REASON = {
     "InvalidBlockDeviceMapping": "spec.blockDeviceMappings",
     "InvalidContext": "spec.context",
+    "InvalidInstanceProfile": "spec.instanceProfile",
     "InvalidTags": "spec.tags",
 }
 _CLOSED_LABELS = {
     labels.CAPACITY_TYPE: labels.CAPACITY_TYPES,
     labels.ARCH: ("amd64", "arm64"),
     labels.OS: ("linux", "windows"),
+    labels.TENANCY: (SHARED, DEDICATED, HOST),
 }
 
 
@@ -132,6 +135,21 @@ def of_reference(pool: NodePool, classes: Collection[str]) -> Iterator[Remark]:
 
 
 def of_choice(pool: NodePool, node_class: EC2NodeClass) -> Iterator[Remark]:
+    yield from _of_hosts(pool, node_class)
+    yield from _of_types(pool, node_class)
+
+
+def _of_hosts(pool: NodePool, node_class: EC2NodeClass) -> Iterator[Remark]:
+    path, requirements = f"{_NODE}.requirements", pool.requirements
+    if node_class.spec.host_resource_group_terms:
+        for key, value in ((labels.CAPACITY_TYPE, labels.ON_DEMAND), (labels.TENANCY, HOST)):
+            if not requirements.allows(key, value):
+                yield _warning(path, f"rule out {key}={value}, which every node on its class's dedicated hosts has")
+    elif [each for each in _CLOSED_LABELS[labels.TENANCY] if requirements.allows(labels.TENANCY, each)] == [HOST]:
+        yield _warning(path, f"ask for dedicated hosts, and EC2NodeClass {node_class.name} has no hostResourceGroup")
+
+
+def _of_types(pool: NodePool, node_class: EC2NodeClass) -> Iterator[Remark]:
     """Only a warning, since EC2 may have types that are newer than the bundled catalogue."""
     left = _type_labels(node_class.family)
     for index, each in enumerate(pool.spec.template.spec.requirements):
