@@ -29,6 +29,8 @@ _NOTHING_CHEAPER = "no cheaper nodes would hold its pods"
 # A first packing that costs this much more than is allowed is past mending by a longer search.
 _HOPELESS = 1.25
 _HOPELESS_IN_A_SKETCH = 1.03
+# kube-scheduler spreads pods over several tight nodes in its own way, and what is left over eats a thin saving.
+_SPLIT_PREMIUM = 2
 
 
 class Trials:
@@ -66,6 +68,11 @@ class Trials:
             if plan.unschedulable or len(plan.nodes) > most:
                 return "cheaper nodes would be more than the cluster's cap, or one move, allows"
         nodes = self._replacements(members, price, plan)
+        if isinstance(nodes, str) and len(plan.nodes) > len(members) and planned_price(plan.nodes) <= ceiling:
+            # No more nodes than before may cost more and still do.
+            unsplit = solve(with_most_nodes(problem, len(members)), effort=_EFFORT)
+            if not unsplit.unschedulable and len(unsplit.nodes) <= len(members):
+                plan, nodes = unsplit, self._replacements(members, price, unsplit)
         if isinstance(nodes, str):
             return nodes
         plan = replace(plan, nodes=nodes)
@@ -102,6 +109,8 @@ class Trials:
             return _NOTHING_CHEAPER
         if saving < bar.saving - ROUNDING:
             return bar.why
+        if len(plan.nodes) > len(members) and saving < bar.saving * _SPLIT_PREMIUM - ROUNDING:
+            return "splitting it into several nodes would save too little for the risk of stranding a pod"
         from_spot = any(label_of(each, labels.CAPACITY_TYPE) == labels.SPOT for each in members)
         spot_to_spot = from_spot and any(map(_is_spot, plan.nodes))
         if spot_to_spot and not self._tuning.spot_to_spot:
