@@ -156,12 +156,14 @@ def test_incident_14_a_protected_pod_that_lands_on_a_node_chosen_for_removal_is_
     sandbox.lambdas.resume("lifecycle")
     sandbox.wait_until(lambda: not reasons(), 240, "both moves to be undone")
 
-    undone = dict(cluster.events(sandbox, "DisruptionUndone"))
-    assert all(labels.DO_NOT_DISRUPT in undone[each.name] for each in chosen)
-    assert {each.name for each in chosen} <= {each.name for each in cluster.claims(sandbox) if not is_leaving(each)}
-    assert not any(
-        is_closed(node) for node in cluster.nodes(sandbox) if node.name in {c.status.node_name for c in chosen}
+    undone = {name for name, why in cluster.events(sandbox, "DisruptionUndone") if labels.DO_NOT_DISRUPT in why}
+    assert undone == {each.name for each in chosen}
+    # An invocation that read the claim before the undo may taint the node once more, which the next sweep mends.
+    kept = {each.status.node_name for each in chosen}
+    sandbox.wait_until(
+        lambda: kept <= {node.name for node in cluster.nodes(sandbox) if not is_closed(node)}, what="the taints to go"
     )
+    assert undone <= {each.name for each in cluster.claims(sandbox) if not is_leaving(each)}
     assert {pod.metadata.uid for pod in cluster.pods(sandbox)} == pods
 
 
@@ -209,7 +211,13 @@ def test_a_new_daemon_set_gets_room_and_the_cap_keeps_a_pod_waiting(sandbox):
     del agent["spec"]["replicas"]
     sandbox.apply(agent)
     [second] = await_replaced(sandbox, first)
-    cluster.await_running(sandbox, 2)
+
+    def running_there():
+        return {
+            p.labels["app"] for p in cluster.pods(sandbox) if p.ready and p.spec.node_name == second.status.node_name
+        }
+
+    sandbox.wait_until(lambda: running_there() == {"web", "agent"}, what="both pods to run on the replacement")
     assert second.labels[labels.INSTANCE_TYPE] == "m5.xlarge"
 
     sandbox.apply([cluster.pool("other", TYPES), deployment("more", nodeSelector={labels.NODE_POOL: "other"})])

@@ -9,7 +9,8 @@ from joiner.disruption.consolidation.memory import Memory
 from joiner.disruption.moves import after
 from joiner.disruption.review import review
 from tests.consolidation.clusters import NOW, TUNING, cluster, machine, moves, pod, pool
-from tests.support.builders import SMALL_TYPES, instance_type
+from tests.scheduling.manifests import spread
+from tests.support.builders import SMALL_TYPES, ZONES, instance_type
 
 MINUTE = timedelta(minutes=1)
 OTHER = machine("b", "m.small", pod("api-0", "1500m"))
@@ -120,6 +121,18 @@ def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped_even_as_the_clu
         memory = found.memory
         assert len(memory.progress.tried) == number + 1
     assert moves(found) == [(["z"], ["better"])]
+
+
+def test_a_sketch_counts_the_pods_on_nodes_that_it_leaves_out():
+    def web(name, cpu):
+        return pod(f"web-{name}", cpu, of="web", topologySpreadConstraints=[spread()])
+
+    away = [machine(zone, "m.small", web(zone, "2"), zone=zone) for zone in ZONES[1:]]
+    roomy = machine("roomy", "m.small", pod("bare", "500m", of=""), zone=ZONES[1])
+    assert moves(sweep(cluster(*full(90), *away, roomy, machine("a", "m.small", web("a", "1"))))) == []
+    # With a second replica in its own zone, this one may go to another.
+    twin = machine("twin", "m.small", web("twin", "2"))
+    assert moves(sweep(cluster(*full(90), *away, roomy, twin, machine("a", "m.small", web("a", "1"))))) == [(["a"], [])]
 
 
 def test_a_large_cluster_is_searched_through_a_sketch_and_its_moves_are_found():

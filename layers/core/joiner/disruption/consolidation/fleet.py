@@ -1,6 +1,6 @@
 """The cluster as the search imagines it: with the moves found so far carried out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
@@ -58,12 +58,11 @@ class Fleet:
         nodes = [node for name, node in self._nodes.items() if name not in names]
         return replace(self._rest, pods=pods_of(members), nodes=nodes, pools=list(pools.values()))
 
-    def sketch(self, members: Sequence[Member], problem: Problem) -> Problem | None:
-        """A smaller problem that is much like this one. None where the cluster is small itself."""
-        if len(self._originals) <= _SMALL:
-            return None
-        pools, gone = {each.claim.pool_name for each in members}, {each.name for each in members}
-        return replace(problem, nodes=self._sketcher.nodes_for(problem.pods, pools, gone, self._nodes))
+    def sketches(self, members: Sequence[Member], problem: Problem) -> Iterator[Problem]:
+        """Smaller problems that are much like this one. There are none where the cluster is small itself."""
+        if len(self._originals) > _SMALL:
+            pools, gone = {each.claim.pool_name for each in members}, {each.name for each in members}
+            yield from self._sketcher.sketches(problem, pools, gone, self._nodes)
 
     @cached_property
     def _sketcher(self) -> Sketcher:

@@ -27,7 +27,7 @@ _SET_SIZES = (2, 3, 4, 8, 16, 32)
 # Up to this many nodes, every set of neighbours is tried. Beyond, sets of one size do not overlap.
 _FEW = 40
 # Of each pool. Sets cost several times what single nodes do, and it is the poor buys that gain from merging.
-_MOST_IN_SETS = 96
+_MOST_IN_SETS = 64
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Trials:
         price = math.fsum(self._prices.of(each) or 0 for each in members)
         problem = self.fleet.without(members)
         ceiling = price - self._worth.bar(members).saving
-        if sketch := self.fleet.sketch(members, problem):
+        for sketch in self.fleet.sketches(members, problem):
             rough = solve(sketch, effort=0)
             ruled_out = rough.unschedulable or planned_price(rough.nodes) > ceiling * _HOPELESS_IN_A_SKETCH
             if ruled_out and isinstance(why := self._replacements(members, price, rough), str):
