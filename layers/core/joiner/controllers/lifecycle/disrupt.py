@@ -31,38 +31,51 @@ def disrupt(ctx: Context, claim: NodeClaim, mark: Disruption) -> Outcome:
     node = reads.node_of(ctx, claim)
     said = claim.status.condition("DisruptionReason")
     if said and said.reason == "Undoing":
-        return _undo(ctx, claim, node, mark, said.message)
+        return _undo(ctx, claim, mark, said.message)
     if node is None:
-        return _undo(ctx, claim, node, mark, "the node has left the cluster")
+        return _undo(ctx, claim, mark, "the node has left the cluster")
     if paused := ctx.pauses.disruption(claim.pool_name):
-        return _undo(ctx, claim, node, mark, paused)
-    if not is_closed(node):
-        set_closed(ctx, node, True)
+        return _undo(ctx, claim, mark, paused)
+    if not is_closed(node) and not _close(ctx, claim, node):
+        return Wait(1)
     if said is None or said.status != "True" or not is_closed(node):
         set_conditions(ctx, claim, condition("DisruptionReason", True, mark.reason, mark.message))
         return Wait(1)
     if ctx.now() > mark.deadline:
-        return _undo(ctx, claim, node, mark, "it was not ready to go ahead in time")
+        return _undo(ctx, claim, mark, "it was not ready to go ahead in time")
 
     # Read before the claims: if the lease is free now, whoever wrote the mark has written all that it ever will.
     being_written = bool(mark.replacements or mark.together) and lease.current(ctx.table).held_until > time.time()
     needed = {name: ctx.kube.get(NodeClaim, name) for name in (*mark.replacements, *mark.relies_on)}
     if why := _broken(ctx, mark, needed):
-        return Wait(1) if being_written else _undo(ctx, claim, node, mark, why)
+        return Wait(1) if being_written else _undo(ctx, claim, mark, why)
     member = Member(claim, node, reads.pods_on(ctx, node))
     if why := _changed(ctx, member, mark):
-        return _undo(ctx, claim, node, mark, why)
+        return _undo(ctx, claim, mark, why)
     settled = said.last_transition_time is None or ctx.now() >= said.last_transition_time + _TIME_FOR_BINDINGS
     if not settled or not all(each and _is_ready(ctx, each) for each in needed.values()):
         return Wait.growing(said.last_transition_time, ctx.now(), longest=15)
     awaited = surge.start_successors(ctx, member)
     if (late := [each.deployment for each in awaited if each.overdue]) and not overrides_pods(member, mark.reason):
-        return _undo(ctx, claim, node, mark, f"{SURGE_FAILED} for Deployment {late[0]}")
+        return _undo(ctx, claim, mark, f"{SURGE_FAILED} for Deployment {late[0]}")
     if len(late) < len(awaited):
         return Wait.growing(said.last_transition_time, ctx.now(), longest=10)
     # Locked, so that an undo by another invocation wins.
     ctx.kube.delete(claim, locked=True)
     return ctx.kube.get(NodeClaim, claim.name)
+
+
+def _close(ctx: Context, claim: NodeClaim, node: Node) -> bool:
+    """Returns whether the move still stands. Either this sees a rival's undo, or that undo sees the taint."""
+    node = set_closed(ctx, node, True)
+    current = ctx.kube.get(NodeClaim, claim.name)
+    if current is None or current.deleting:
+        return False
+    said = current.status.condition("DisruptionReason")
+    if Disruption.ANNOTATION in current.annotations and not (said and said.reason == "Undoing"):
+        return True
+    set_closed(ctx, node, False)
+    return False
 
 
 def _broken(ctx: Context, mark: Disruption, needed: dict[str, NodeClaim | None]) -> str | None:
@@ -94,10 +107,10 @@ def _is_ready(ctx: Context, claim: NodeClaim) -> bool:
     return node is not None and node.ready and not node.deleting
 
 
-def _undo(ctx: Context, claim: NodeClaim, node: Node | None, mark: Disruption, why: str) -> Outcome:
+def _undo(ctx: Context, claim: NodeClaim, mark: Disruption, why: str) -> Outcome:
     # This write comes first so that a rival's locked delete fails, and so that after a crash the undoing goes on.
     claim = set_conditions(ctx, claim, condition("DisruptionReason", None, "Undoing", why))
-    if node:
+    if node := reads.node_of(ctx, claim):
         set_closed(ctx, node, False)
         surge.give_back(ctx, reads.pods_on(ctx, node))
     for name in mark.replacements:
