@@ -7,6 +7,7 @@ from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 from urllib3 import HTTPResponse
 
+from joiner.api import labels
 from joiner.aws import fleet
 from joiner.aws.client import Aws
 from joiner.aws.errors import OutcomeUnknown, Throttled
@@ -140,6 +141,14 @@ def test_a_faulty_request_is_not_mistaken_for_a_shortage(wire):
 
 def test_a_shortage_that_names_no_override_covers_them_all(wire):
     assert len(wire.launch(ok(errors=error("MaxSpotInstanceCountExceeded"))).unavailable) == 4
+
+
+@pytest.mark.parametrize("code", ["InsufficientInstanceCapacity", "UnfulfillableCapacity"])
+def test_a_full_spread_group_rules_out_its_zone_for_every_type(wire, code):
+    grouped = REQUEST.model_copy(update={"place": {labels.PLACEMENT_GROUP_ID: "pg-1"}})
+    full = error(code, echo("m5.large", "a"), "You've reached the limit of instances in this spread placement group.")
+    result = wire.launch(ok(errors=full + error(code, echo("m5.large", "b"))), request=grouped)
+    assert result.unavailable == (OfferingKey("*", "a", "*", "pg-1"), OfferingKey("m5.large", "b", "spot", "pg-1"))
 
 
 def test_a_missing_service_role_rules_out_all_spot(wire):

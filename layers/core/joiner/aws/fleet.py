@@ -15,6 +15,8 @@ ErrorKind = Literal["capacity", "template-missing", "throttled", "transient", "o
 
 _SUBNET_FULL = "InsufficientFreeAddressesInSubnet"
 _NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
+# A full spread group has the code of an ordinary shortage.
+_SPREAD_FULL = "limit of instances in this spread placement group"
 _CODES: dict[ErrorKind, frozenset[str]] = {
     "capacity": frozenset(
         {
@@ -189,4 +191,7 @@ def _launched(request: LaunchRequest, group: Mapping[str, Any]) -> Iterator[Laun
 def _exhausted(request: LaunchRequest, entry: Mapping[str, Any]) -> list[OfferingKey]:
     if entry["ErrorCode"] == _NO_SPOT_ROLE:
         return [OfferingKey("*", "*", labels.SPOT)]
+    group = request.place.get(labels.PLACEMENT_GROUP_ID)
+    if group and _SPREAD_FULL in entry.get("ErrorMessage", ""):
+        return [OfferingKey("*", each.zone, "*", group) for each in _meant(request, entry)]
     return [request.offering(each) for each in _meant(request, entry)]
