@@ -1,5 +1,7 @@
 """Which node a pod gets, other pods aside."""
 
+import pytest
+
 from joiner.api import labels
 from joiner.scheduling.problem import Problem
 from joiner.scheduling.solver import solve
@@ -67,6 +69,13 @@ def test_a_daemon_is_charged_for_a_device_only_on_types_that_have_it():
     (plain,) = solve(Problem([pod()], [pool(types=types)], daemon_sets=daemons)).nodes
     assert (plain.instance_type.name, set(plain.requests)) == ("g.0", {"cpu", "memory", "pods"})
     assert bought(solve(Problem([pod(requests={gpu: 1})], [pool(types=types)], daemon_sets=daemons))) == ["g.2"]
+
+
+@pytest.mark.parametrize(("operator", "tolerated"), [("Gt", {"1000"}), ("Lt", {"90"}), ("Equal", {"950"})])
+def test_a_toleration_may_compare_numbers(operator, tolerated):
+    web = pod(tolerations=[{"key": "sla", "operator": operator, "value": "950"}])
+    values = ("90", "950", "1000", "01000", "gold", None)
+    assert {each for each in values if solve(Problem([web], [pool(taints=[taint("sla", each)])])).nodes} == tolerated
 
 
 def test_the_heavier_pool_is_used_up_to_its_limit():

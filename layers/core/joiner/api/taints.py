@@ -1,9 +1,12 @@
 """Taints and tolerations."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from joiner.api import labels
 from joiner.api.base import Model, TimeIfReadable
+
+_NUMBER = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Model):
@@ -29,7 +32,12 @@ class Toleration(Model):
     def tolerates(self, taint: Taint) -> bool:
         if (self.effect and self.effect != taint.effect) or (self.key and self.key != taint.key):
             return False
-        return self.operator == "Exists" or self.value == (taint.value or "")
+        value = taint.value or ""
+        if self.operator in ("Gt", "Lt"):
+            if not (_NUMBER.fullmatch(value) and _NUMBER.fullmatch(self.value)):
+                return False
+            return int(value) > int(self.value) if self.operator == "Gt" else int(value) < int(self.value)
+        return self.operator == "Exists" or self.value == value
 
 
 UNREGISTERED = Taint(key=labels.UNREGISTERED_TAINT, effect="NoExecute")
