@@ -115,6 +115,14 @@ def test_bare_user_data_becomes_one_part_of_the_right_type(custom, content_type)
     assert parts(rendered(userData=custom))[:-1] == [(content_type, custom)]
 
 
+@pytest.mark.parametrize(
+    "custom", ["#!/bin/bash\ntrue\n", "#cloud-config\n{}\n", "Content-Type: text/cloud-boothook\n\ntrue\n"]
+)
+def test_a_byte_order_mark_does_not_hide_what_user_data_is(custom):
+    assert rendered(userData=f"\ufeff{custom}") == rendered(userData=custom)
+    assert rendered(amiFamily="Custom", userData=f"\ufeff{custom}") == f"\ufeff{custom}"
+
+
 def test_carriage_returns_are_removed():
     assert parts(rendered(userData="#!/bin/bash\r\necho hi\r\n"))[0][1] == "#!/bin/bash\necho hi\n"
 

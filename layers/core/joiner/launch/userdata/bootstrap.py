@@ -58,7 +58,8 @@ def bootstrap(
         dns=kubelet.get("clusterDNS") or ([cluster.dns_ip] if cluster.dns_ip else []),
         raid0=spec.instance_store_policy == "RAID0",
         release=node_class.alias.version if node_class.alias else None,
-        custom=spec.user_data or "",
+        # A script pasted from a Windows editor may start with a byte-order mark, which hides its first line.
+        custom=(spec.user_data or "").removeprefix("" if node_class.family == "Custom" else "\ufeff"),
     )
 
 
