@@ -1,3 +1,8 @@
+from dataclasses import replace
+
+import pytest
+
+from joiner.api import labels
 from joiner.api.base import OwnerReference
 from joiner.disruption.review import review
 from tests.consolidation.clusters import TUNING, cluster, machine, moves, pod, pool, waiting
@@ -40,3 +45,15 @@ def test_nothing_is_replaced_unless_the_pool_opts_in_and_room_is_what_is_lacking
 def test_a_node_is_kept_if_its_replacement_would_do_no_better_or_a_pod_would_be_lost():
     assert "ask for more than its template" in verdicts(asked="600m").refused["a"]
     assert "has no controller" in verdicts(of="").refused["a"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "expected"),
+    [({labels.ARCH: "amd64", labels.INITIALIZED: "true"}, [(["a"], ["m.medium"])]), ({"discovered": "true"}, [])],
+)
+def test_a_node_is_kept_if_the_daemon_came_for_a_label_that_no_plan_foresees(selector, expected):
+    claim, node, pods = machine("a", "m.small", pod("web-a", "2"))
+    labelled = node.model_copy(update={"metadata": node.metadata.model_copy(update={"labels": node.labels | selector})})
+    snapshot = cluster((claim, labelled, pods), pools=[pool(annotations=OPTED_IN)], pending=[agent_for("a")])
+    agent = daemon_set(cpu="500m", memory="1Gi", nodeSelector=selector)
+    assert moves(review(replace(snapshot, daemon_sets=[agent]), TUNING)) == expected
