@@ -6,11 +6,12 @@ from joiner.api import labels
 from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.messages import Move
 from joiner.api.pauses import Pause, Pauses
+from joiner.api.pod import PodStatus
 from joiner.api.records import Disruption
 from joiner.cluster import demand
 from joiner.cluster.unheeded import unheeded
 from joiner.disruption.expiry import overdue
-from joiner.disruption.moves import after, staying
+from joiner.disruption.moves import after, staying, writes_for
 from joiner.disruption.review import review
 from joiner.scheduling.solver import solve
 from joiner.settings import Tuning
@@ -128,6 +129,20 @@ def test_an_empty_node_is_kept_while_it_is_new_or_awaited():
     assert "unchanged for 5m" in refusal(snapshot([claim("a")], of=pool(after="5m")))
     mark = Disruption(reason="Drifted", message="", replacements=("a",), deadline=NOW)
     assert "on their way" in refusal(snapshot([claim("a"), claim("old", annotations=mark.annotation())]))
+
+
+def test_a_node_that_was_emptied_for_a_preempting_pod_is_kept():
+    urgent = plain.pod("urgent", None).model_copy(update={"status": PodStatus(nominated_node_name="node-a")})
+    cluster = snapshot([claim("a"), claim("b")], [urgent, plain.pod("victim", "a", stops=hence(300))])
+    assert moves(cluster) == [("Empty", ["b"], 0)]
+    assert "on their way" in refusal(cluster)
+
+
+def test_a_move_outlasts_the_wait_for_its_replacement_and_then_for_a_surge():
+    cluster, patient = snapshot([claim("a", drifted=True)], [big("web", "a")]), Tuning(surge_timeout_seconds=3600)
+    [move] = review(cluster, patient).approved
+    waits = patient.launch_timeout_seconds + patient.registration_timeout_seconds + patient.surge_timeout_seconds
+    assert writes_for(cluster, move, patient).marks["a"].deadline > hence(waits)
 
 
 def test_a_proposal_is_dropped_once_it_no_longer_holds():

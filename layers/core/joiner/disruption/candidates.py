@@ -86,6 +86,9 @@ class Candidates:
     def _awaited(self) -> set[str]:
         snapshot = self.snapshot
         awaited = {name for mark in snapshot.marks.values() for name in (*mark.replacements, *mark.relies_on)}
+        # A pod that has preempted others is neither bound nor waiting until they have stopped.
+        nominated = {pod.status.nominated_node_name for pod in snapshot.pods if not pod.spec.node_name}
+        awaited |= {name for name, each in snapshot.members.items() if each.node and each.node.name in nominated}
         if demand.waiting(snapshot.pods) or any(each.leaving and each.workloads for each in snapshot.members.values()):
             problem = demand.problem(snapshot, timedelta(seconds=self.tuning.settle_seconds))
             # Only the room that exists matters here, and without pools there is no packing to wait for.

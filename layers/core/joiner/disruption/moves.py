@@ -70,7 +70,8 @@ def writes_for(snapshot: Snapshot, move: Approved, tuning: Tuning) -> Writes:
     manifests = new_claims(move.replacements, snapshot.supply)
     own = timedelta(seconds=tuning.registration_timeout_seconds)
     joining = max((node.pool.switches.registration_timeout or own for node in move.replacements), default=own)
-    deadline = snapshot.now + timedelta(seconds=tuning.launch_timeout_seconds) + joining + _TIME_TO_INITIALIZE
+    waits = timedelta(seconds=tuning.launch_timeout_seconds + tuning.surge_timeout_seconds)
+    deadline = snapshot.now + waits + joining + _TIME_TO_INITIALIZE
     marks = {
         member.name: Disruption(
             reason=move.reason,
