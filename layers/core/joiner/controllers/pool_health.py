@@ -25,6 +25,14 @@ def pool_of(ctx: Context, claim: NodeClaim) -> NodePool | None:
         return None
 
 
+def class_named(ctx: Context, name: str) -> EC2NodeClass | None:
+    """None also for a class that cannot be read, for the same reason."""
+    try:
+        return ctx.kube.get(EC2NodeClass, name)
+    except Unreadable:
+        return None
+
+
 def joined(ctx: Context, claim: NodeClaim) -> None:
     pool = pool_of(ctx, claim)
     if pool and not pool.status.is_true(REGISTRATION_HEALTHY):
@@ -43,10 +51,7 @@ def failed(ctx: Context, claim: NodeClaim, why: str) -> None:
         for each in peers
     ):
         return
-    try:
-        node_class = ctx.kube.get(EC2NodeClass, pool.node_class_name)
-    except Unreadable:
-        node_class = None
+    node_class = class_named(ctx, pool.node_class_name)
     for _ in range(_ATTEMPTS):
         known = ctx.table.get(JoinFailures, pool.metadata.uid) or JoinFailures(key=pool.metadata.uid)
         failures = known.plus(claim.name, created=created, now=ctx.now(), settings=_settings(pool, node_class))

@@ -4,7 +4,6 @@ from joiner.api import labels
 from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
-from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.taints import TRANSIENT_KEYS
 from joiner.aws import instances
 from joiner.aws.errors import AwsError
@@ -74,7 +73,7 @@ def _obstacle(claim: NodeClaim, node: Node) -> tuple[str, str] | None:
 
 def _name_instance(ctx: Context, claim: NodeClaim, node: Node) -> None:
     """A batch shares its tags at launch, so those that differ are added now."""
-    node_class = ctx.kube.get(EC2NodeClass, claim.node_class_name)
+    node_class = pool_health.class_named(ctx, claim.node_class_name)
     named = {} if node_class and "Name" in node_class.spec.tags else {"Name": node.name}
     try:
         instances.tag(ctx.aws, claim.instance_id or "", {labels.NODE_CLAIM: claim.name, **named})
