@@ -1,6 +1,6 @@
 """Garbage collection. While instances, claims and nodes all match, it reads nothing but the list of instances."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
@@ -14,6 +14,7 @@ from joiner.cluster.snapshot import Member, Snapshot
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
+from joiner.controllers.parallel import in_parallel
 from joiner.controllers.retiring import retire
 from joiner.controllers.sweep.fleet import owned_instances
 from joiner.controllers.sweep.orphans import collect_orphans
@@ -25,28 +26,37 @@ _CONSISTENT = "ConsistentStateFound"
 
 def collect_garbage(ctx: Context, snapshot: Snapshot) -> None:
     owned = owned_instances(ctx, snapshot)
-    _collect_claims(ctx, snapshot, owned)
-    _collect_nodeless(ctx, snapshot)
-    held = {claim.instance_id for claim in snapshot.claims}
-    finalized = (node for node in snapshot.other_nodes if labels.TERMINATION_FINALIZER in node.metadata.finalizers)
-    if any(not each.ending and each.id not in held for each in owned) or any(node.deleting for node in finalized):
-        collect_orphans(ctx, owned)
-
-
-def _collect_claims(ctx: Context, snapshot: Snapshot, owned: Sequence[Instance]) -> None:
     found = {each.id: each for each in owned}
     named = (claim.instance_id for claim in snapshot.claims if not claim.deleting)
     # By id, because an instance that has lost its tags is not gone.
     found |= {each.id: each for each in instances.by_ids(ctx.aws, (id_ for id_ in named if id_ and id_ not in found))}
-    before = snapshot.now - timedelta(seconds=ctx.settings.consistency_seconds)
-    gone, held = lost([*snapshot.members.values()], found, before=before)
-    for member, fate in gone:
+    try:
+        _collect_claims(ctx, snapshot, found)
+        _collect_nodeless(ctx, snapshot)
+    finally:
+        # A claim that cannot be deleted must not keep instances running that have none.
+        if _has_orphans(snapshot, owned):
+            collect_orphans(ctx, owned)
+
+
+def _has_orphans(snapshot: Snapshot, owned: Sequence[Instance]) -> bool:
+    held = {claim.instance_id for claim in snapshot.claims}
+    finalized = (node for node in snapshot.other_nodes if labels.TERMINATION_FINALIZER in node.metadata.finalizers)
+    return any(not each.ending and each.id not in held for each in owned) or any(node.deleting for node in finalized)
+
+
+def _collect_claims(ctx: Context, snapshot: Snapshot, found: Mapping[str, Instance]) -> None:
+    def remove(member: Member, fate: str) -> None:
         message = f"Removing the claim: instance {member.claim.instance_id} {fate}"
         interruption = Interruption(reason="InstanceLost", deadline=ctx.now())
         if ctx.seconds_left() > 0 and retire(ctx, member.claim, "InstanceLost", message, interruption=interruption):
             ctx.metric("ClaimsCollected", 1)
+
+    before = snapshot.now - timedelta(seconds=ctx.settings.consistency_seconds)
+    gone, held = lost([*snapshot.members.values()], found, before=before)
     for member in held:
         _blocked(ctx, member, f"EC2 does not show its instance, but {len(held)} are missing at once")
+    in_parallel(lambda each: remove(*each), gone)
 
 
 def _collect_nodeless(ctx: Context, snapshot: Snapshot) -> None:
@@ -54,10 +64,13 @@ def _collect_nodeless(ctx: Context, snapshot: Snapshot) -> None:
     started = [member for member in snapshot.members.values() if member.initialized_at and not member.deleting]
     nodeless = sum(member.node is None for member in started)
     crowd = f"{nodeless} nodes have left at once" if nodeless > tolerable(len(started)) else None
-    for member in started:
+
+    def check(member: Member) -> None:
         if ctx.seconds_left() > 0:
             with suppress(Conflict, NotFound):
                 _check_node(ctx, member, crowd)
+
+    in_parallel(check, started)
 
 
 def _check_node(ctx: Context, member: Member, crowd: str | None) -> None:

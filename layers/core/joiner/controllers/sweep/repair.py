@@ -6,6 +6,7 @@ from joiner.aws import instances
 from joiner.cluster.snapshot import Snapshot
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
+from joiner.controllers.parallel import in_parallel
 from joiner.controllers.retiring import retire
 from joiner.disruption.repair import Repair, repairs
 
@@ -13,13 +14,14 @@ from joiner.disruption.repair import Repair, repairs
 def repair_nodes(ctx: Context, snapshot: Snapshot) -> None:
     launched = any(claim.instance_id for claim in snapshot.claims)
     # If this read fails nothing is repaired, since the brake would be judged on half of the evidence.
-    for repair in repairs(snapshot, instances.impaired(ctx.aws) if launched else {}):
-        if ctx.seconds_left() > 0 and not repair.member.claim.status.is_true("Drained"):
-            _carry_out(ctx, repair)
+    due = repairs(snapshot, instances.impaired(ctx.aws) if launched else {})
+    in_parallel(lambda repair: _carry_out(ctx, repair), due)
 
 
 def _carry_out(ctx: Context, repair: Repair) -> None:
     claim = repair.member.claim
+    if ctx.seconds_left() <= 0 or claim.status.is_true("Drained"):
+        return
     if brake := ctx.pauses.disruption(claim.pool_name) or repair.brake:
         tell(ctx, claim, "RepairBlocked", f"Keeping the node although {repair.why}: {brake}", warning=True)
         ctx.metric("RepairsBlocked", 1)
