@@ -97,7 +97,7 @@ def test_observe_mode_says_what_it_would_do_and_writes_nothing(sandbox):
     removed = {(each["object"], each["why"]) for each in decisions(sandbox, "sweep", "WouldDisrupt")}
     assert removed == {(idle.name, "Empty"), (busy.name, "Drifted")}
 
-    sandbox.apply(node_class(amiSelectorTerms=[{"id": busy.status.image_id}]))
+    sandbox.apply(node_class(amiFamily="AL2023", amiSelectorTerms=[{"id": busy.status.image_id}]))
     sandbox.apply(pool("default", one_of(labels.INSTANCE_TYPE, "m5.large", "c6a.large"), disruption=everything))
     sandbox.kubectl("delete", "deployments", "api", "big")
     sandbox.kubectl("uncordon", busy.status.node_name)
