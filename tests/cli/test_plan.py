@@ -33,6 +33,11 @@ def node(name, cpu, **labels):
     return thing("Node", name, {"labels": labels}, status={"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": 20}})
 
 
+def selecting(wanted, field="matchExpressions"):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{field: [wanted]}]}}
+    return thing("Pod", "a", spec=pod_spec(affinity={"nodeAffinity": required}))
+
+
 def test_the_json_says_what_to_launch_and_what_cannot_run(plan):
     big = workload("Deployment", "big", pod_spec(cpu="500"), {"namespace": "team"})
     found = plan(workload("Deployment", "web"), workload("DaemonSet", "agent", pod_spec("100m", "100Mi")), big)
@@ -174,6 +179,11 @@ _WRONG = {
     "quantity": (workload("Job", "a", pod_spec(memory="1GB")), "Job/a: spec.template.spec.containers[0].resources"),
     "negative": (thing("Pod", "a", spec=pod_spec(cpu="-1")), "requests.cpu: must not be negative"),
     "operator": (thing("Pod", "a", spec=_TOLERANT), "tolerations[0].operator: must be one of"),
+    "no-key": (thing("Pod", "a", spec=pod_spec(tolerations=[{"effect": "NoSchedule"}])), "must be Exists"),
+    "no-values": (selecting(expression("team", "NotIn")), "[0].values: must not be empty with NotIn"),
+    "values": (selecting(expression("team", "Exists", "a")), "[0].values: must be empty with Exists"),
+    "bound": (selecting(expression("memory", "Gt", "8Gi")), "[0].values: must be one whole number"),
+    "field": (selecting(expression("metadata.name", "Exists"), "matchFields"), "must be one of In, NotIn"),
     "no-containers": (thing("Pod", "a"), "spec.containers: is required"),
     "replicas": (workload("Deployment", "a", replicas=2**31), "spec.replicas: takes the plan past its limit"),
     "pool": (a_pool(weight=0), "NodePool/default: spec.weight: must be at least 1"),
@@ -198,6 +208,20 @@ def test_what_the_plan_leaves_out_is_said():
     warnings = joiner("plan", given=[a_class(), pool, rollout, typo, stray]).stderr.splitlines()
     expected = ["Rollout/canary: left out", "NodePool west allows none", "did you mean resources?", "stray on gone"]
     assert [part in line for part, line in zip(expected, warnings, strict=True)] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"userData": "#" * 17_000}, "would launch nothing in a cluster: spec.userData comes to"),
+        ({"capacityReservationSelectorTerms": [{"id": "cr-1"}]}, "leaves out the capacity reservations"),
+        ({"placementGroupSelector": {"name": "workers"}}, "leaves out the placement group"),
+    ],
+)
+def test_a_class_that_would_act_otherwise_in_a_cluster_gets_a_warning(spec, message):
+    result = joiner("plan", given=[a_class(**spec), a_pool(), workload("Deployment", "web")])
+    (warning,) = result.stderr.splitlines()
+    assert (result.exit_code, message in warning) == (0, True)
 
 
 def test_empty_input_is_not_a_plan_of_nothing():

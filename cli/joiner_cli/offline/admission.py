@@ -1,6 +1,7 @@
 """What the API server does to a pod on its way in: it refuses mistakes, and applies classes and default requests."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from joiner.api.base import Model
 from joiner.api.namespaces import LimitRange
 from joiner.api.pod import PodSpec, ResourceRequirements, SpreadConstraint
-from joiner.api.selectors import LabelSelector, NodeSelectorTerm
+from joiner.api.selectors import LabelSelector, NodeSelectorTerm, SelectorExpression
 from joiner.api.taints import Toleration
 from joiner.scheduling.requests import with_default_requests
 from joiner_cli.console import Failure, warn
@@ -92,9 +93,25 @@ def _own_mistakes(value: Model, written: dict[str, Any]) -> Iterator[tuple[str, 
         yield from ((field, "must be at least 1") for field, n in numbers.items() if n is not None and n < 1)
     elif isinstance(value, LabelSelector | NodeSelectorTerm):
         operators = _SET_OPERATORS if isinstance(value, LabelSelector) else (*_SET_OPERATORS, "Gt", "Lt")
-        for index, each in enumerate(value.match_expressions):
-            if each.operator not in operators:
-                yield f"matchExpressions[{index}].operator", f"must be one of {', '.join(operators)}"
+        yield from _wrong_expressions("matchExpressions", value.match_expressions, operators)
+        if isinstance(value, NodeSelectorTerm):
+            yield from _wrong_expressions("matchFields", value.match_fields, ("In", "NotIn"))
+    elif isinstance(value, Toleration) and not value.key and value.operator != "Exists":
+        yield "operator", "must be Exists when there is no key"
+
+
+def _wrong_expressions(
+    field: str, expressions: Iterable[SelectorExpression], operators: tuple[str, ...]
+) -> Iterator[tuple[str, str]]:
+    for index, each in enumerate(expressions):
+        path, values = f"{field}[{index}]", each.values or ()
+        if each.operator not in operators:
+            yield f"{path}.operator", f"must be one of {', '.join(operators)}"
+        elif each.operator in ("Gt", "Lt"):
+            if len(values) != 1 or not re.fullmatch("[+-]?[0-9]+", values[0]):
+                yield f"{path}.values", f"must be one whole number with {each.operator}"
+        elif bool(values) != (each.operator in ("In", "NotIn")):
+            yield f"{path}.values", f"must {'' if values else 'not '}be empty with {each.operator}"
 
 
 @cache

@@ -20,11 +20,13 @@ from joiner.catalog.snapshot import Catalog
 from joiner.cluster.pools import is_ours
 from joiner.cluster.snapshot import Snapshot, Supply
 from joiner.cluster.unheeded import unheeded
+from joiner.launch.validation import problem
 from joiner_cli.checks.admission import refusals
 from joiner_cli.console import Failure, counted, warn
 from joiner_cli.manifests.reader import Manifest
 from joiner_cli.offline.admission import Admission
 from joiner_cli.offline.budgets import budgets_of
+from joiner_cli.offline.cluster import STAND_IN_CLUSTER
 from joiner_cli.offline.inventory import Inventory, placed
 from joiner_cli.offline.nodes import nodes_of, start_daemons, with_claims
 from joiner_cli.offline.pods import populate
@@ -46,6 +48,7 @@ def snapshot_of(manifests: Sequence[Manifest], catalog: Catalog, now: datetime) 
     gated = _checked(inventory, NodeOverlay), _checked(inventory, CapacityBuffer)
     supply = replace(supply, unheeded=unheeded(supply, *gated))
     _warn_of_other_zones(supply, catalog)
+    _warn_of_classes(supply)
     claims = [each for each in _checked(inventory, NodeClaim) if is_ours(each)]
     nodes, claims = with_claims(nodes_of(inventory), claims, supply.pools)
 
@@ -88,11 +91,24 @@ def _warn_of_other_zones(supply: Supply, catalog: Catalog) -> None:
                 )
 
 
+def _warn_of_classes(supply: Supply) -> None:
+    for name in supply.types:
+        spec, status = (node_class := supply.classes[name]).spec, node_class.status
+        if fault := problem(node_class, STAND_IN_CLUSTER):
+            warn(f"EC2NodeClass {name} would launch nothing in a cluster: {fault.message}")
+        unknown = {
+            "capacity reservations": spec.capacity_reservation_selector_terms and not status.capacity_reservations,
+            "placement group": spec.placement_group_terms and not status.placement_group,
+        }
+        for what in filter(unknown.get, unknown):
+            warn(f"the plan leaves out the {what} of EC2NodeClass {name}; save it from the cluster with its status")
+
+
 def _checked(inventory: Inventory, kind: type[R]) -> list[R]:
     found = []
     for each in inventory.manifests(kind.KIND):
         if wrong := refusals(each):
-            raise Failure("\n".join(each.about(*problem) for problem in wrong))
+            raise Failure("\n".join(each.about(*refusal) for refusal in wrong))
         found.append(placed(each, each.parsed(kind, as_stored(kind, each.data))))
     return found
 
