@@ -5,6 +5,7 @@ import pytest
 from joiner.api import labels
 from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.messages import Move
+from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pauses import Pause, Pauses
 from joiner.api.pod import PodStatus
 from joiner.api.records import Disruption
@@ -163,6 +164,19 @@ def test_a_node_whose_replacement_failed_lends_its_share_of_the_limit_to_nobody(
     cluster = snapshot([claim("a", annotations=mark)], pods, pool(limits={"nodes": "1"}))
     plan = solve(demand.problem(cluster, timedelta(0), ignoring={pod.metadata.uid for pod in staying(cluster)}))
     assert (list(plan.nodes), [each.pod.name for each in plan.unschedulable]) == ([], ["waiting"])
+
+
+def test_a_storm_of_rebalance_recommendations_keeps_to_the_budget_of_a_pool_that_asks():
+    def warned(name):
+        raw = claim(name).wire()
+        raw["spec"]["requirements"] = []
+        raw["status"]["conditions"].append({"type": "RebalanceRecommended", "status": "True"})
+        return NodeClaim.model_validate(raw)
+
+    claims, pods = [warned(name) for name in "abc"], [big(name, name) for name in "abc"]
+    eager = pool(switches={"joiner/replace-on-rebalance": "true"}, budgets=[{"nodes": "1"}])
+    assert moves(snapshot(claims, pods, eager)) == [("RebalanceRecommended", ["a"], 1)]
+    assert moves(snapshot(claims, pods)) == []
 
 
 def test_expiry_ignores_budgets_and_annotations():

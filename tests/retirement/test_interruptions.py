@@ -78,6 +78,7 @@ def test_only_a_pool_that_asks_acts_on_a_rebalance_and_distant_maintenance_launc
 
     send(sandbox, "EC2 Spot Instance Interruption Warning", "i-0123456789abcdef0")
     assert not [call for call in sandbox.cloud.calls if "interruption" in call.role and call.service != "eks"]
+    sandbox.lambdas.resume("sweep")
     for claim in claims:
         send(sandbox, "EC2 Instance Rebalance Recommendation", claim.instance_id)
     scenes.await_gone(sandbox, moved)
@@ -85,7 +86,9 @@ def test_only_a_pool_that_asks_acts_on_a_rebalance_and_distant_maintenance_launc
     assert not scenes.current(sandbox, calm).deleting
     assert {name for name, _ in cluster.events(sandbox, "RebalanceRecommended")} == {calm.name, moved.name}
 
-    cluster.by_hand(sandbox, "provision")
+    assert "Replacing the node with" in dict(cluster.events(sandbox, "Disrupting"))[moved.name]
+
+    cluster.by_hand(sandbox, "provision", "sweep")
     detail = {"service": "EC2", "eventTypeCategory": "scheduledChange", "startTime": "Thu, 1 Jan 2099 00:00:00 GMT"}
     sandbox.cloud.emit(
         "aws.health", "AWS Health Event", detail | {"affectedEntities": [{"entityValue": calm.instance_id}]}

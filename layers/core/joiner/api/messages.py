@@ -4,7 +4,7 @@ from typing import Literal
 
 from joiner.api.base import Model
 
-Reason = Literal["Empty", "Expired", "Drifted", "NoRoomForDaemonSet", "Underutilized"]
+Reason = Literal["Empty", "RebalanceRecommended", "Expired", "Drifted", "NoRoomForDaemonSet", "Underutilized"]
 
 
 class ProvisionHint(Model):

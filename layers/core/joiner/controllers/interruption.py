@@ -1,17 +1,22 @@
 """Acts on AWS's notices. They cover the whole account, so most are about instances that are not ours."""
 
+import time
 from datetime import timedelta
 
 from joiner.api import labels
+from joiner.api.base import condition
+from joiner.api.messages import DisruptionProposal, Move
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.notices import Notice, NoticeKind
 from joiner.api.retirement import Interruption
+from joiner.aws import queues
 from joiner.catalog.types import OfferingKey
-from joiner.cluster.snapshot import Member
 from joiner.controllers import reads
+from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_lifecycle, wake_provision
+from joiner.controllers.instance_types import catalog_published
 from joiner.controllers.pool_health import pool_of
 from joiner.controllers.retiring import retire
 from joiner.store.offerings import mark_unavailable
@@ -19,7 +24,6 @@ from joiner.store.offerings import mark_unavailable
 _CAUSES = {
     NoticeKind.SPOT_INTERRUPTION: "EC2 is taking back its spot capacity",
     NoticeKind.RESERVATION_INTERRUPTION: "EC2 is taking back its capacity reservation",
-    NoticeKind.REBALANCE: "EC2 expects to interrupt it soon",
     NoticeKind.MAINTENANCE: "AWS has scheduled maintenance for it",
     NoticeKind.STOPPED: "it was stopped or terminated",
 }
@@ -33,12 +37,10 @@ def handle(ctx: Context, notice: Notice) -> None:
         # The echo of Joiner's own call.
         wake_lifecycle(ctx, [claim.name])
         return
-    interruption = None
-    if notice.kind is not NoticeKind.REBALANCE:
-        interruption = Interruption(reason=notice.kind, deadline=notice.deadline(ctx.now()), final=notice.reclaims)
-    elif not _heeds_rebalance(ctx, claim):
-        tell(ctx, claim, notice.kind, f"EC2 expects to interrupt {notice.instance_id} soon", warning=True)
+    if notice.kind is NoticeKind.REBALANCE:
+        _rebalance(ctx, claim, notice)
         return
+    interruption = Interruption(reason=notice.kind, deadline=notice.deadline(ctx.now()), final=notice.reclaims)
     try:
         # Before the replacement is asked for, or it could be bought where capacity is running out.
         _avoid_offering(ctx, claim, notice)
@@ -54,11 +56,21 @@ def handle(ctx: Context, notice: Notice) -> None:
         wake_lifecycle(ctx, [claim.name])
 
 
-def _heeds_rebalance(ctx: Context, claim: NodeClaim) -> bool:
+def _rebalance(ctx: Context, claim: NodeClaim, notice: Notice) -> None:
+    """It has no deadline, so the node is replaced by a move. The condition lets a sweep propose that again."""
+    tell(ctx, claim, notice.kind, f"EC2 expects to interrupt {notice.instance_id} soon", warning=True)
     pool = pool_of(ctx, claim)
-    if pool is None or not pool.switches.replace_on_rebalance or ctx.pauses.disruption(pool.name):
-        return False
-    return not Member(claim, reads.node_of(ctx, claim), ()).protected
+    if pool is None or not pool.switches.replace_on_rebalance or claim.deleting:
+        return
+    _avoid_offering(ctx, claim, notice)
+    set_conditions(ctx, claim, condition("RebalanceRecommended", True))
+    # Each proposal holds the lease for a read of the cluster, so the rest of a storm is left to the sweep.
+    if ctx.cache.get("proposed-rebalance") or not catalog_published(ctx):
+        return
+    ctx.cache.put("proposed-rebalance", True, 60)
+    move = Move(reason="RebalanceRecommended", claims=(claim.name,))
+    proposal = DisruptionProposal(version=1, kind="disrupt", first_sent=time.time(), moves=(move,))
+    queues.send(ctx.aws, ctx.settings.provisioning_queue_url, proposal, 0)
 
 
 def _avoid_offering(ctx: Context, claim: NodeClaim, notice: Notice) -> None:

@@ -13,7 +13,7 @@ from joiner.cluster.health import rations
 from joiner.cluster.snapshot import Member, Snapshot
 
 # Karpenter's schema knows three reasons.
-_COUNTS_AS = {"Expired": "Drifted", "NoRoomForDaemonSet": "Drifted"}
+_COUNTS_AS = dict.fromkeys(("RebalanceRecommended", "Expired", "NoRoomForDaemonSet"), "Drifted")
 
 
 class Budgets:

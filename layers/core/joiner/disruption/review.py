@@ -90,6 +90,17 @@ def _drifted(candidates: Candidates, moves: Sequence[Move] | None, deadline: flo
     return _within_caps(candidates, replacements(candidates, "Drifted", due, deadline))
 
 
+def _at_risk(candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None) -> Verdicts:
+    snapshot = candidates.snapshot
+    eager = {name for name, pool in snapshot.supply.pools.items() if pool.switches.replace_on_rebalance}
+    due = {
+        each.name: "EC2 expects to interrupt it soon"
+        for each in _members(snapshot, moves)
+        if each.claim.pool_name in eager and each.claim.status.is_true("RebalanceRecommended")
+    }
+    return _within_caps(candidates, replacements(candidates, "RebalanceRecommended", due, deadline))
+
+
 def _expired(candidates: Candidates, moves: Sequence[Move] | None, deadline: float | None) -> Verdicts:
     snapshot = candidates.snapshot
     graceful = {name for name, pool in snapshot.supply.pools.items() if pool.switches.graceful_expiry}
@@ -113,6 +124,7 @@ def _underutilized(
 
 _METHODS: tuple[tuple[Reason, Method], ...] = (
     ("Empty", _empty),
+    ("RebalanceRecommended", _at_risk),
     ("Expired", _expired),
     ("Drifted", _drifted),
     ("NoRoomForDaemonSet", _cramped),
