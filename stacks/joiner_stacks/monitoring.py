@@ -9,10 +9,9 @@ from aws_cdk import aws_sns as sns
 from constructs import Construct
 
 from joiner.api import metrics
-from joiner_stacks.names import name_for
+from joiner_stacks.names import QUEUES, name_for
 from joiner_stacks.settings import JoinerSettings
 
-_QUEUES = ("provisioning", "lifecycle", "interruption")
 _FUNCTIONS = ("provision", "lifecycle", "interruption", "sweep", "refresh")
 _BELOW = cloudwatch.ComparisonOperator.LESS_THAN_THRESHOLD
 _FROM = cloudwatch.ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD
@@ -76,6 +75,7 @@ def _alarms(scope: Construct, cluster: str, *, shim: bool) -> list[cloudwatch.Al
         threshold: float = 1,
         *,
         silence: bool = False,
+        breaches: int | None = None,
     ) -> cloudwatch.Alarm:
         return cloudwatch.Alarm(
             scope,
@@ -85,14 +85,15 @@ def _alarms(scope: Construct, cluster: str, *, shim: bool) -> list[cloudwatch.Al
             metric=metric,
             threshold=threshold,
             evaluation_periods=periods,
+            datapoints_to_alarm=breaches,
             comparison_operator=_BELOW if silence else _FROM,
             treat_missing_data=cloudwatch.TreatMissingData["BREACHING" if silence else "NOT_BREACHING"],
         )
 
-    dead = {queue: _of_queue(cluster, f"{queue}-dlq", "ApproximateNumberOfMessagesVisible") for queue in _QUEUES}
+    dead = {queue: _of_queue(cluster, f"{queue}-dlq", "ApproximateNumberOfMessagesVisible") for queue in QUEUES}
     dead_letters = cloudwatch.MathExpression(
         # SQS stops reporting on a queue that has been idle for six hours.
-        expression=" + ".join(f"FILL({queue}, 0)" for queue in _QUEUES),
+        expression=" + ".join(f"FILL({queue}, 0)" for queue in QUEUES),
         using_metrics=dead,
         period=Duration.minutes(5),
         label="Dead letters",
@@ -113,7 +114,8 @@ def _alarms(scope: Construct, cluster: str, *, shim: bool) -> list[cloudwatch.Al
             "missed-sweeps", "no sweep has finished for 10 minutes.", _ours(cluster, metrics.SWEEPS), 2, silence=True
         ),
         alarm("pending-pod", "a pod has had no node for 15 minutes.", pending, 1, 900),
-        alarm("dead-letters", "a message failed five times and was set aside.", dead_letters, 1),
+        # SQS reports late, and FILL makes a zero of a period that is not in yet, so the newest alone could always be 0.
+        alarm("dead-letters", "a message failed five times and was set aside.", dead_letters, 3, breaches=1),
         alarm("churn", "over half of the nodes were replaced in each of the last three hours.", churn, 3),
     ]
     if shim:
@@ -147,7 +149,7 @@ def _dashboard(scope: Construct, cluster: str, alarms: list[cloudwatch.Alarm], l
                 graph("Signs of life", _ours(cluster, metrics.SWEEPS), _ours(cluster, metrics.SHIM_HEARTBEATS)),
                 graph("Function errors", *of_functions("Errors", "Sum")),
                 graph(
-                    "Oldest message", *(_of_queue(cluster, each, "ApproximateAgeOfOldestMessage") for each in _QUEUES)
+                    "Oldest message", *(_of_queue(cluster, each, "ApproximateAgeOfOldestMessage") for each in QUEUES)
                 ),
             ],
             [

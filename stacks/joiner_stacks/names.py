@@ -2,6 +2,8 @@
 
 import hashlib
 
+QUEUES = ("provisioning", "lifecycle", "interruption")
+
 # Leaves room for the longest suffix within Lambda's 64 characters.
 _LONGEST = 40
 

@@ -333,6 +333,7 @@ def test_each_alarm_pages_and_has_its_section_in_the_runbook(demo, bare):
         "missed-sweeps",
         "silent-shim",
     }
+    assert alarms["dead-letters"]["DatapointsToAlarm"] < alarms["dead-letters"]["EvaluationPeriods"]
     given = ["arn:aws:sns:us-east-1:123456789012:pager"]
     assert [each["AlarmActions"] for each in bare.of("CloudWatch::Alarm").values()] == [given] * 4
     assert not bare.of("SNS::Topic")

@@ -3,37 +3,21 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from pydantic import Field
-
 from joiner.api import labels
-from joiner.api.base import KubeObject, Model
 from joiner.api.installation import NAMESPACE, SHIM_NAME
 from joiner.api.node import Node
 from joiner.api.pod import Pod
+from joiner.api.surge import Deployment
 from joiner.aws.errors import translated
 from joiner.kube import signals
 from joiner_cli.console import counted
 from joiner_cli.operate.doctor.patient import Fault, NotApplicable, Patient
 from joiner_cli.operate.view import age, heartbeat_of, is_stale
-from joiner_stacks.names import name_for
-
-_QUEUES = ("provisioning", "lifecycle", "interruption")
-
-
-class _Replicas(Model):
-    replicas: int = 1
-
-
-class _Deployment(KubeObject):
-    API_VERSION = "apps/v1"
-    KIND = "Deployment"
-    PLURAL = "deployments"
-
-    spec: _Replicas = Field(default_factory=_Replicas)
+from joiner_stacks.names import QUEUES, name_for
 
 
 def shim(patient: Patient) -> Iterator[Fault]:
-    deployment = patient.kube.get(_Deployment, SHIM_NAME, NAMESPACE)
+    deployment = patient.kube.get(Deployment, SHIM_NAME, NAMESPACE)
     if deployment is None:
         raise NotApplicable("it is not installed, so a pending pod waits for the next sweep")
     pods = [pod for pod in patient.kube.list(Pod, NAMESPACE, labels=labels.SHIM) if not pod.deleting]
@@ -51,7 +35,7 @@ def shim(patient: Patient) -> Iterator[Fault]:
 
 
 def dead_letters(patient: Patient) -> Iterator[Fault]:
-    for queue in _QUEUES:
+    for queue in QUEUES:
         name = name_for(patient.name, f"{queue}-dlq")
         with translated():
             url = patient.aws.sqs.get_queue_url(QueueName=name)["QueueUrl"]
@@ -67,7 +51,7 @@ def karpenter(patient: Patient) -> Iterator[Fault]:
     now, kube = datetime.now(UTC), patient.kube
     leases = [lease for lease in signals.karpenter_leases(kube) if lease.held(now)]
     # One that is crashing holds no lease, and nor does one with leader election switched off.
-    wanted = [each for each in kube.list(_Deployment, labels="app.kubernetes.io/name=karpenter") if each.spec.replicas]
+    wanted = [each for each in kube.list(Deployment, labels="app.kubernetes.io/name=karpenter") if each.spec.replicas]
     if (leases or wanted) and patient.observing:
         raise NotApplicable("it is running, and Joiner only observes")
     scale = [f"kubectl -n {each.namespace} scale deployment {each.name} --replicas=0" for each in wanted]

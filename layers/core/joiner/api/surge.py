@@ -1,4 +1,4 @@
-"""The part of a Deployment that a surge reads, and what it writes down on a pod."""
+"""The part of a Deployment that Joiner reads, and what a surge writes down on a pod."""
 
 from typing import Literal
 
@@ -22,6 +22,7 @@ class Strategy(Model):
 
 
 class DeploymentSpec(Model):
+    replicas: int = 1
     selector: LabelSelector = Field(default_factory=LabelSelector)
     strategy: Strategy = Field(default_factory=Strategy)
     min_ready_seconds: int = 0
