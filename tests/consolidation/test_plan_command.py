@@ -60,6 +60,17 @@ def test_nodes_and_pods_alone_will_do_in_any_region_and_what_is_assumed_is_said(
         assert assumed in result.stderr
 
 
+@pytest.mark.parametrize(
+    "own", [{labels.TENANCY: "dedicated"}, {labels.OS: "windows", labels.WINDOWS_BUILD: "10.0.17763"}]
+)
+def test_an_assumed_pool_keeps_the_tenancy_and_system_of_its_nodes(own):
+    _, node, pods = oversized(pod("web-0"))
+    node = {"apiVersion": "v1", "kind": "Node"} | node.wire()
+    node["metadata"]["labels"] |= own
+    [new] = json.loads(run(dump(node, *pods), "-o", "json").stdout)["moves"][0]["launch"]
+    assert own.items() <= new["labels"].items()
+
+
 def test_a_cluster_with_nothing_to_move_says_why():
     _, node, pods = oversized(pod("bare", of=""))
     output = run(dump(cluster.pool("default", TYPES), cluster.node_class(), node, *pods)).stdout

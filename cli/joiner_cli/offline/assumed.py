@@ -10,12 +10,13 @@ from joiner.api.node import Node
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.api.workloads import DaemonSet, DaemonSetSpec, PodTemplate
+from joiner.catalog.families import FAMILIES
 from joiner.cluster.snapshot import Snapshot
 from joiner_cli.console import counted, warn
 from joiner_cli.manifests.reader import Manifest
 
 # An assumed pool launches only what its nodes are already, by these labels.
-_KEPT = (labels.ARCH, labels.OS, labels.CAPACITY_TYPE, labels.INSTANCE_CATEGORY)
+_KEPT = (labels.ARCH, labels.OS, labels.CAPACITY_TYPE, labels.INSTANCE_CATEGORY, labels.TENANCY)
 # Labels and taints in these domains were not put there by a pool's template.
 _SYSTEM_DOMAINS = ("kubernetes.io", "k8s.io", "karpenter.sh", "k8s.aws", "aws.com", "amazonaws.com", "joiner")
 
@@ -40,8 +41,9 @@ def with_assumed_pools(manifests: Sequence[Manifest]) -> list[Manifest]:
         zones[class_name] |= {zone for node in nodes if (zone := node.labels.get(labels.ZONE))}
         if class_name not in classes:
             classes.add(class_name)
-            warn(f"EC2NodeClass {class_name} is not in the files; assuming AL2023 with default settings")
-            assumed.append(replace(found[0], data=_node_class(class_name)))
+            family = _family(nodes[0])
+            warn(f"EC2NodeClass {class_name} is not in the files; assuming {family} with default settings")
+            assumed.append(replace(found[0], data=_node_class(class_name, family)))
     return [
         _in_zones(each, zones[each.name]) if each.kind == EC2NodeClass.KIND else each for each in (*manifests, *assumed)
     ]
@@ -89,11 +91,18 @@ def _pool(name: str, nodes: Sequence[Node]) -> Json:
     }
 
 
-def _node_class(name: str) -> Json:
+def _family(node: Node) -> str:
+    if node.labels.get(labels.OS) != "windows":
+        return "AL2023"
+    build = node.labels.get(labels.WINDOWS_BUILD)
+    return next((name for name, each in FAMILIES.items() if build and each.windows_build == build), "Windows2022")
+
+
+def _node_class(name: str, family: str) -> Json:
     anything = [{"tags": {"assumed": "true"}}]
     spec = {
         "role": "assumed",
-        "amiSelectorTerms": [{"alias": "al2023@latest"}],
+        "amiSelectorTerms": [{"alias": f"{family.lower()}@latest"}],
         "subnetSelectorTerms": anything,
         "securityGroupSelectorTerms": anything,
     }
