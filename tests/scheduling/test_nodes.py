@@ -3,9 +3,11 @@
 import pytest
 
 from joiner.api import labels
+from joiner.catalog.resolve import instance_types
 from joiner.scheduling.problem import Problem
 from joiner.scheduling.solver import solve
 from tests.support.builders import daemon_set, expression, instance_type, node, pod, pods, pool, real_types, taint
+from tests.support.catalog import node_class, only
 
 
 def bought(plan):
@@ -76,6 +78,16 @@ def test_a_toleration_may_compare_numbers(operator, tolerated):
     web = pod(tolerations=[{"key": "sla", "operator": operator, "value": "950"}])
     values = ("90", "950", "1000", "01000", "gold", None)
     assert {each for each in values if solve(Problem([web], [pool(taints=[taint("sla", each)])])).nodes} == tolerated
+
+
+def test_a_pool_buys_no_dedicated_instance_because_another_pool_of_its_class_does():
+    types = instance_types(only("m5.large"), node_class(), dedicated=True)
+    shared = pool("shared", types, weight=9)
+    apart = pool("apart", types, requirements=[expression(labels.TENANCY, "In", "dedicated")])
+    plan = solve(Problem([pod("a"), pod("b", nodeSelector={labels.TENANCY: "dedicated"})], [shared]))
+    assert [each.requirements.get(labels.TENANCY).only for each in plan.nodes] == [{"default"}]
+    (left,) = plan.unschedulable
+    assert [each.pool.name for each in solve(Problem([left.pod], [shared, apart])).nodes] == ["apart"]
 
 
 def test_the_heavier_pool_is_used_up_to_its_limit():

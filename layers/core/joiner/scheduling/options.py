@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.requirements import Requirement, Requirements
-from joiner.catalog.types import InstanceType, Offering
+from joiner.catalog.markets import asks_for_dedicated
+from joiner.catalog.types import DEDICATED, InstanceType, Offering
 from joiner.scheduling.attachments import allocatable
 
 KNOWN_LABELS = labels.INSTANCE_TYPE_LABELS | labels.OFFERING_LABELS
@@ -143,6 +144,13 @@ def _allowed(
     seen = {id(offering.labels): offering.labels for each in types for offering in each.offerings}
     of_offering = requirements.on(labels.OFFERING_LABELS)
     markets = {key: own for key, own in seen.items() if of_offering.matches(own)}
+    if not asks_for_dedicated(requirements):
+        # Pools of one class share its types, so these are there for another pool. A reservation is already paid for.
+        markets = {
+            key: own
+            for key, own in markets.items()
+            if own.get(labels.TENANCY) != DEDICATED or own[labels.CAPACITY_TYPE] == labels.RESERVED
+        }
     ranks = {key: _MARKET_ORDER.get(own[labels.CAPACITY_TYPE], len(_MARKET_ORDER)) for key, own in markets.items()}
     ranked = [
         (offering.price * (1 if rank else _RESERVED_DISCOUNT), rank, each, offering)
