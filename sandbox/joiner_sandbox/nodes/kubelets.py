@@ -47,6 +47,9 @@ class _Machine:
     silent: bool = False
     devices: dict[str, str] = field(default_factory=dict)
     devices_at: float = math.inf
+    beat_at: float = math.inf
+    # Until then, the controller manager may act on a heartbeat that came late.
+    in_doubt_until: float = 0
 
     @property
     def name(self) -> str:
@@ -132,10 +135,13 @@ class Kubelets:
                 machine.silent, machine.due = status == "Unknown", 0
                 self._pods.revisit(node)
             if (kind, status) == ("Ready", "True"):
-                # The controller manager marked them unready along with their node.
-                for pod in self._pods.on(node):
-                    if pod.phase == "Running" and not pod.deleting:
-                        self._pods.start(pod)
+                self._restart_pods(node)
+
+    def _restart_pods(self, node: str) -> None:
+        """The controller manager marked them unready along with their node."""
+        for pod in self._pods.on(node):
+            if pod.phase == "Running" and not pod.deleting:
+                self._pods.start(pod)
 
     def _run(self) -> None:
         with ThreadPoolExecutor(4, "kubelet") as pool:
@@ -230,7 +236,20 @@ class Kubelets:
         path = f"{_LEASES}/{machine.name}?fieldManager=kubelet&force=true"
         lease = manifests.lease(machine.name, machine.node_uid)
         self._api.request("PATCH", path, lease, content_type="apply-patch+yaml")
-        machine.due = min(time.monotonic() + HEARTBEAT_SECONDS, machine.devices_at)
+        now = time.monotonic()
+        if now - machine.beat_at > 2 * HEARTBEAT_SECONDS:
+            machine.in_doubt_until = now + 2 * HEARTBEAT_SECONDS
+        machine.beat_at = now
+        if now < machine.in_doubt_until:
+            self._recover(machine)
+        machine.due = min(now + HEARTBEAT_SECONDS, machine.devices_at)
+
+    def _recover(self, machine: _Machine) -> None:
+        node = self._api.if_found("GET", machine.path)
+        conditions = node["status"].get("conditions", ()) if node else ()
+        if any((each["type"], each.get("reason")) == ("Ready", "NodeStatusUnknown") for each in conditions):
+            self._patch_status(machine, {"conditions": [manifests.condition("Ready", "True", "KubeletReady")]})
+            self._restart_pods(machine.name)
 
     def _shut_down(self, machine: _Machine) -> None:
         if machine.node_uid and not machine.silent:
