@@ -61,6 +61,8 @@ _DUTIES: tuple[tuple[Callable[[Context, Snapshot], Snapshot | None], float], ...
     (note_pod_events, 30),
     (propose_disruptions, 60),
 )
+# For the calls that the last duty has under way, and the heartbeat.
+_CLOSING_SECONDS = 5
 
 
 def sweep(ctx: Context) -> Snapshot:
@@ -70,13 +72,19 @@ def sweep(ctx: Context) -> Snapshot:
     claims = adoption.label_claims(ctx.within(30), claims)
 
     snapshot = reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx, nodeclass.resolve)), claims)
+    return take_turns(ctx, snapshot)
+
+
+def take_turns(ctx: Context, snapshot: Snapshot) -> Snapshot:
     failed = []
-    for duty, seconds in _DUTIES:
+    for index, (duty, seconds) in enumerate(_DUTIES):
         try:
             # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
             if (active := gate.enter(ctx)) is None:
                 break
-            snapshot = duty(active.within(seconds), snapshot) or snapshot
+            # When time runs short every budget shrinks alike, or the last duties would never have a turn.
+            share = (ctx.seconds_left() - _CLOSING_SECONDS) / sum(each for _, each in _DUTIES[index:])
+            snapshot = duty(active.within(seconds * min(share, 1)), snapshot) or snapshot
         except Exception:
             ctx.log.exception("A duty of the sweep failed", duty=duty.__name__)
             failed.append(duty.__name__)
