@@ -21,9 +21,10 @@ from joiner.cluster.pools import is_ours
 from joiner.cluster.snapshot import Snapshot
 from joiner.cluster.unheeded import unheeded
 from joiner.controllers.reads import read_snapshot
-from joiner.kube.client import Kube, OnUnreadable, causes
+from joiner.kube.client import Kube
 from joiner.kube.connect import connect_kubeconfig
 from joiner.kube.errors import KubeError, NotFound, Unreachable
+from joiner.kube.pages import OnUnreadable, causes
 from joiner.kube.signals import read_pauses
 from joiner_cli.console import Failure, warn
 from joiner_cli.supply import supply_of

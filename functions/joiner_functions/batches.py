@@ -15,7 +15,7 @@ from joiner.aws import queues
 from joiner.aws.errors import AwsError
 from joiner.controllers import gate
 from joiner.controllers.context import Context
-from joiner.kube.client import causes
+from joiner.kube.pages import causes
 from joiner_functions.wiring import context, logger
 
 T = TypeVar("T")

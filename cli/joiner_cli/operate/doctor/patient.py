@@ -18,8 +18,9 @@ from joiner.api.nodepool import NodePool
 from joiner.aws.client import Aws
 from joiner.aws.errors import AwsError, translated
 from joiner.controllers.reads import is_ours
-from joiner.kube.client import Kube, OnUnreadable, causes
+from joiner.kube.client import Kube
 from joiner.kube.errors import KubeError
+from joiner.kube.pages import OnUnreadable, causes
 from joiner_cli.console import Failure
 from joiner_cli.operate.view import heartbeat_of
 from joiner_stacks.names import name_for

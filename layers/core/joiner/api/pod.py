@@ -1,9 +1,9 @@
 """The part of a Pod that Joiner reads."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from joiner.api import labels
-from joiner.api.base import Conditioned, KubeObject, Model, OwnerReference, Time
+from joiner.api.base import Condition, Conditioned, KubeObject, Model, OwnerReference, Time
 from joiner.api.quantity import ResourceList
 from joiner.api.selectors import LabelSelector, NodeSelector, NodeSelectorTerm
 from joiner.api.storage import VolumeClaimSpec
@@ -124,6 +124,12 @@ class PodStatus(Conditioned):
     phase: str = "Pending"
     nominated_node_name: str = ""
     start_time: Time | None = None
+
+    @field_validator("conditions")
+    @classmethod
+    def _telling(cls, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+        # The other stages that a pod has passed would be a fifth of its memory.
+        return tuple(each for each in conditions if each.status != "True" or each.type in ("PodScheduled", "Ready"))
 
 
 class Pod(KubeObject):

@@ -18,7 +18,7 @@ _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def claims(ctx: Context, selector: str = "") -> list[NodeClaim]:
-    return [claim for claim in ctx.kube.list(NodeClaim, labels=selector) if is_ours(claim)]
+    return [claim for claim in ctx.kube.list(NodeClaim, labels=selector, keep=not selector) if is_ours(claim)]
 
 
 def claim_of_instance(ctx: Context, instance_id: str) -> NodeClaim | None:
@@ -55,9 +55,9 @@ def snapshot(ctx: Context, supply: Supply, known_claims: Sequence[NodeClaim]) ->
 
 def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
     """The claims were read first, so a node can only be further along than its claim says."""
-    nodes = kube.list(Node)
+    nodes = kube.list(Node, keep=True)
     # One list is one moment, so no pod shows as both pending and bound, or as neither.
-    pods = kube.list(Pod, fields=_UNFINISHED)
+    pods = kube.list(Pod, fields=_UNFINISHED, keep=True)
     found = Snapshot(
         now=now,
         supply=supply,

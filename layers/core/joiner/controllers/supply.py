@@ -22,8 +22,8 @@ from joiner.controllers import nodeclass, pool_health
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
-from joiner.kube.client import OnUnreadable, causes
 from joiner.kube.errors import Conflict, NotFound
+from joiner.kube.pages import OnUnreadable, causes
 
 T = TypeVar("T", bound=KubeObject)
 Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]

@@ -4,38 +4,26 @@ import builtins
 import json
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
 from kubernetes.client import ApiClient
 from kubernetes.client.exceptions import ApiException
-from pydantic import BaseModel, Field, ValidationError
 
 from joiner.api.base import Json, KubeObject
-from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable, Unreadable
+from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable
+from joiner.kube.pages import Listing, OnUnreadable, parse
 
 T = TypeVar("T", bound=KubeObject)
-OnUnreadable = Callable[[Json, ValidationError], None]
 
 FIELD_MANAGER = "joiner"
 _PAGE_SIZE = 500
 _TIMEOUT = (3.0, 15.0)
 _ATTEMPTS = 4
 _ERRORS: dict[int, type[KubeError]] = {404: NotFound, 409: Conflict, 429: Busy}
-
-
-class _Page(BaseModel, Generic[T]):
-    metadata: dict[str, Any] = Field(default_factory=dict)
-    items: list[T]
-
-
-@cache
-def _page_of(kind: type[KubeObject]) -> type[_Page[Any]]:
-    return _Page[kind]  # type: ignore[valid-type]
 
 
 def _path(api_version: str, plural: str, namespace: str = "", name: str = "") -> str:
@@ -60,13 +48,16 @@ class Kube:
         self._api = api
         self._token = token
         self._writes = writes
+        self._kept: dict[type[KubeObject], Mapping[bytes, Any]] = {}
 
     def read_only(self) -> "Kube":
-        return Kube(self._api, self._token, writes=False)
+        reader = Kube(self._api, self._token, writes=False)
+        reader._kept = self._kept
+        return reader
 
     def get(self, kind: type[T], name: str, namespace: str = "") -> T | None:
         try:
-            return _parse(kind, self.request("GET", _path(kind.API_VERSION, kind.PLURAL, namespace, name)))
+            return parse(kind, self.request("GET", _path(kind.API_VERSION, kind.PLURAL, namespace, name)))
         except NotFound:
             return None
 
@@ -78,16 +69,25 @@ class Kube:
         labels: str = "",
         fields: str = "",
         on_unreadable: OnUnreadable | None = None,
+        keep: bool = False,
     ) -> builtins.list[T]:
-        """Every match or an error, never part of a list. `on_unreadable` is told of objects to leave out."""
+        """Every match or an error, never part of a list. `on_unreadable` is told of objects to leave out.
+
+        With `keep`, later lists of the kind reuse each object for as long as the server sends the same bytes for it.
+        """
         path = _path(kind.API_VERSION, kind.PLURAL, namespace)
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
-        return [item for page in self._pages(kind, path, query, on_unreadable) for item in page]
+        listing = Listing(kind, self._kept.get(kind, {}), on_unreadable)
+        while token := listing.add(self.request("GET", path, query=query)):
+            query["continue"] = token
+        if keep:
+            self._kept[kind] = listing.by_content
+        return listing.items
 
     def create(self, kind: type[T], body: Json) -> T:
         path = _path(kind.API_VERSION, kind.PLURAL, body["metadata"].get("namespace", ""))
         manifest = {"apiVersion": kind.API_VERSION, "kind": kind.KIND, **body}
-        return _parse(kind, self.request("POST", path, body=manifest))
+        return parse(kind, self.request("POST", path, body=manifest))
 
     def patch(self, obj: T, changes: Json, *, locked: bool = False) -> T:
         """A merge patch. It replaces whole lists, so change those `locked`: Conflict unless `obj` is current."""
@@ -173,49 +173,7 @@ class Kube:
         guard = {"resourceVersion": obj.metadata.resource_version} if locked else {"uid": obj.metadata.uid}
         body = {**changes, "metadata": {**changes.get("metadata", {}), **guard}}
         path = path_of(obj) + subresource
-        return _parse(type(obj), self.request("PATCH", path, body=body, content_type="application/merge-patch+json"))
-
-    def _pages(
-        self, kind: type[T], path: str, query: dict[str, str], on_unreadable: OnUnreadable | None
-    ) -> Iterator[builtins.list[T]]:
-        while True:
-            data = self.request("GET", path, query=query)
-            try:
-                page = _page_of(kind).model_validate_json(data)
-                metadata, items = page.metadata, page.items
-            except ValidationError:
-                raw = json.loads(data)
-                metadata, items = raw["metadata"], [*_readable(kind, raw["items"], on_unreadable)]
-            yield items
-            if not metadata.get("continue"):
-                return
-            query = {**query, "continue": metadata["continue"]}
-
-
-def _readable(kind: type[T], items: list[Json], on_unreadable: OnUnreadable | None) -> Iterator[T]:
-    for item in items:
-        try:
-            yield kind.model_validate_json(json.dumps(item))
-        except ValidationError as error:
-            if on_unreadable is None:
-                raise _unreadable(kind, item, error) from None
-            on_unreadable(item, error)
-
-
-def _parse(kind: type[T], data: bytes) -> T:
-    try:
-        return kind.model_validate_json(data)
-    except ValidationError as error:
-        raise _unreadable(kind, json.loads(data), error) from None
-
-
-def causes(error: ValidationError) -> str:
-    """The fields at fault without their values, which may be user data."""
-    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".lstrip(": ") for each in error.errors())
-
-
-def _unreadable(kind: type[KubeObject], item: Json, error: ValidationError) -> Unreadable:
-    return Unreadable(0, f"{kind.KIND} {item.get('metadata', {}).get('name')}: {causes(error)}")
+        return parse(type(obj), self.request("PATCH", path, body=body, content_type="application/merge-patch+json"))
 
 
 def _message(data: bytes) -> str:

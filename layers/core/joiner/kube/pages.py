@@ -1,0 +1,94 @@
+"""Parses a list item by item, so that a large one takes little memory and an unchanged item no second parse."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+from pydantic import ValidationError
+
+from joiner.api.base import Json, KubeObject, Model
+from joiner.api.pod import Pod
+from joiner.kube.errors import KubeError, Unreadable
+
+T = TypeVar("T", bound=KubeObject)
+OnUnreadable = Callable[[Json, ValidationError], None]
+
+# Where the replicas of a workload are usually equal, and large.
+_ALIKE_IN_METADATA = ("namespace", "labels", "annotations", "owner_references")
+_ALIKE_IN_SPEC = ("containers", "init_containers", "tolerations", "affinity", "topology_spread_constraints")
+
+
+class _Position(msgspec.Struct):
+    token: str | None = msgspec.field(default=None, name="continue")
+
+
+class _Page(msgspec.Struct):
+    metadata: _Position
+    items: list[msgspec.Raw]
+
+
+class Listing(Generic[T]):
+    """One list, as its pages arrive. `earlier` is the `by_content` of another of the same kind."""
+
+    def __init__(self, kind: type[T], earlier: Mapping[bytes, T], on_unreadable: OnUnreadable | None) -> None:
+        self._kind, self._earlier, self._on_unreadable = kind, earlier, on_unreadable
+        self._replicas: dict[str, Pod] = {}
+        self.items: list[T] = []
+        # By a digest of the bytes that the server sent, so nothing in it can be stale.
+        self.by_content: dict[bytes, T] = {}
+
+    def add(self, data: bytes) -> str | None:
+        """Returns the token for the next page, if there is one."""
+        try:
+            page = msgspec.json.decode(data, type=_Page)
+        except msgspec.DecodeError as error:
+            raise KubeError(0, f"the reply is not a list of {self._kind.PLURAL}: {error}") from error
+        for raw in page.items:
+            content = hashlib.sha256(raw).digest()
+            if item := self._earlier.get(content) or self._read(bytes(raw)):
+                self.items.append(item)
+                self.by_content[content] = item
+        return page.metadata.token
+
+    def _read(self, data: bytes) -> T | None:
+        try:
+            item = self._kind.model_validate_json(data)
+        except ValidationError as error:
+            if self._on_unreadable is None:
+                raise _unreadable(self._kind, data, error) from None
+            self._on_unreadable(json.loads(data), error)
+            return None
+        if isinstance(item, Pod) and (owners := item.metadata.owner_references):
+            if replica := self._replicas.get(owners[0].uid):
+                _share(item.metadata, replica.metadata, _ALIKE_IN_METADATA)
+                _share(item.spec, replica.spec, _ALIKE_IN_SPEC)
+            self._replicas[owners[0].uid] = item
+        return item
+
+
+def _share(new: Model, old: Model, fields: tuple[str, ...]) -> None:
+    """Swaps parts of `new` for equal ones of `old`. Both are frozen, so only the memory shows it."""
+    ours, theirs = vars(new), vars(old)
+    for field in fields:
+        if ours[field] == theirs[field]:
+            ours[field] = theirs[field]
+    if new.model_fields_set == old.model_fields_set:
+        object.__setattr__(new, "__pydantic_fields_set__", old.model_fields_set)
+
+
+def parse(kind: type[T], data: bytes) -> T:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        raise _unreadable(kind, data, error) from None
+
+
+def causes(error: ValidationError) -> str:
+    """The fields at fault without their values, which may be user data."""
+    return "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}".lstrip(": ") for each in error.errors())
+
+
+def _unreadable(kind: type[KubeObject], data: bytes, error: ValidationError) -> Unreadable:
+    return Unreadable(0, f"{kind.KIND} {json.loads(data).get('metadata', {}).get('name')}: {causes(error)}")
