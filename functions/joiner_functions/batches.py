@@ -33,6 +33,7 @@ def serve(
     *,
     observe: Callable[[Context], None] | None = None,
     urgent: bool = False,
+    ungated: Callable[[T], bool] = lambda _: False,
 ) -> PartialItemFailureResponse:
     """A message that the gate turns away is dropped: it was a hint, and the first sweep to pass finds the work."""
     ctx = context(lambda_context)
@@ -52,13 +53,13 @@ def serve(
             _retry_in(ctx, record, 0)
             raise TimeoutError("handed back for lack of time")
         try:
-            if active := admitted():
+            if active := (ctx if ungated(message) else admitted()):
                 act(active, message)
             elif observe and ctx.observing:
                 observe(ctx)
         except Exception:
             logger.exception("Could not serve a message", message_id=record.message_id)
-            # The queue's own timeout is minutes, longer than a spot warning.
+            # The queue's own timeout is a minute, half of a spot warning.
             _retry_in(ctx, record, min(3 ** int(record.attributes.approximate_receive_count), 120))
             raise
 

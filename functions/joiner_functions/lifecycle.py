@@ -32,4 +32,5 @@ def _act(ctx: Context, message: _Message) -> None:
 
 @entry_point
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    return serve(event, context, _parse, _act)
+    # A heartbeat changes nothing, and its alarm would fire for as long as Joiner observed or stood down.
+    return serve(event, context, _parse, _act, ungated=lambda message: isinstance(message, ShimHeartbeat))
