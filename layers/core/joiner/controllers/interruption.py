@@ -3,7 +3,7 @@
 import time
 from datetime import timedelta
 
-from joiner.api import labels
+from joiner.api import labels, metrics
 from joiner.api.base import condition
 from joiner.api.messages import DisruptionProposal, Move
 from joiner.api.nodeclaim import NodeClaim
@@ -49,7 +49,7 @@ def handle(ctx: Context, notice: Notice) -> None:
         message = f"Replacing {notice.instance_id}: {_CAUSES[notice.kind]}"
         acted = retire(ctx, claim, notice.kind, message, interruption=interruption)
     if acted:
-        ctx.metric("Interruptions", 1)
+        ctx.metric(metrics.INTERRUPTIONS, 1)
     else:
         # An earlier try at this notice may have died before it woke them.
         wake_provision(ctx)

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from joiner.api import labels
+from joiner.api import labels, metrics
 from joiner.api.base import condition
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
@@ -80,14 +80,14 @@ def bind(ctx: Context, claim: NodeClaim, instance: LaunchedInstance, node_class:
     )
     message = f"Launched {instance.id}: {instance.capacity_type} {instance.instance_type} in {instance.zone}"
     tell(ctx, claim, "Launched", message, instance=instance.wire())
-    ctx.metric("InstancesLaunched", 1)
+    ctx.metric(metrics.LAUNCHED, 1)
     return claim
 
 
 def abandon(ctx: Context, claim: NodeClaim, failure: str) -> None:
     """Deleting the claim frees its pods to be planned again."""
     tell(ctx, claim, "LaunchFailed", f"Could not launch: {failure}", warning=True)
-    ctx.metric("LaunchesFailed", 1)
+    ctx.metric(metrics.LAUNCHES_FAILED, 1)
     ctx.kube.delete(claim)
 
 

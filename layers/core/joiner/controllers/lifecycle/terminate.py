@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from joiner.api import labels
+from joiner.api import labels, metrics
 from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
@@ -56,7 +56,7 @@ def _release(ctx: Context, claim: NodeClaim, node: Node | None) -> None:
         ctx.kube.delete(node)
     tell(ctx, claim, "Terminated", f"Terminated {claim.instance_id}", instance_id=claim.instance_id)
     ctx.kube.remove_finalizer(claim, labels.TERMINATION_FINALIZER)
-    ctx.metric("InstancesTerminated", 1)
+    ctx.metric(metrics.TERMINATED, 1)
 
 
 def _failed(ctx: Context, claim: NodeClaim, error: AwsError) -> Wait:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from joiner.api import metrics
 from joiner.cluster.snapshot import Snapshot
 from joiner.controllers import adoption, drift, gate, nodeclass, reads
 from joiner.controllers.context import Context
@@ -90,5 +91,5 @@ def take_turns(ctx: Context, snapshot: Snapshot) -> Snapshot:
             failed.append(duty.__name__)
     if failed:
         raise SweepIncomplete(failed, snapshot)
-    ctx.metric("Sweeps", 1)
+    ctx.metric(metrics.SWEEPS, 1)
     return snapshot

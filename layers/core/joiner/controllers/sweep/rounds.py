@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from joiner.api import labels
+from joiner.api import labels, metrics
 from joiner.api.leases import Heartbeat, price_key
 from joiner.api.nodepool import NodePool
 from joiner.cluster.prices import Prices
@@ -21,7 +21,7 @@ _MOST_PRICES = 1000
 def run(ctx: Context) -> None:
     if ctx.observing:
         observe.fleet(ctx)
-        ctx.metric("Sweeps", 1)
+        ctx.metric(metrics.SWEEPS, 1)
     elif active := gate.enter(ctx):
         _sweep(active)
     else:
@@ -46,7 +46,7 @@ def _stand_down(ctx: Context) -> None:
             tell(ctx, pool, "StandingDown", gate.standing_down(lease), warning=True)
     _beat(ctx, standing_down=True)
     ctx.metric("StandingDown", 1)
-    ctx.metric("Sweeps", 1)
+    ctx.metric(metrics.SWEEPS, 1)
 
 
 def _prices(snapshot: Snapshot) -> dict[str, float]:
