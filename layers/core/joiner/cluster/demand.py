@@ -20,7 +20,7 @@ from joiner.scheduling.requests import pod_requests
 
 def waiting(pods: Iterable[Pod]) -> list[Pod]:
     """The pods that kube-scheduler has found no node for."""
-    return [pod for pod in pods if pod.is_workload and pod.unschedulable_since]
+    return [pod for pod in pods if not pod.spec.node_name and pod.is_workload and pod.unschedulable_since]
 
 
 def movable(member: Member) -> list[Pod]:

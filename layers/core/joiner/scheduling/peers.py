@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from joiner.api.labels import ALIASES
 from joiner.api.namespaces import Namespace
@@ -74,15 +75,16 @@ def required_anti_affinity(pod: Pod) -> list[tuple[str, Peers]]:
 
 def _parse(selector: LabelSelector) -> list[Requirement]:
     return [
-        *(_requirement(key, "In", [value]) for key, value in selector.match_labels.items()),
+        *(_requirement(key, "In", (value,)) for key, value in selector.match_labels.items()),
         *(_requirement(each.key, each.operator, each.values) for each in selector.match_expressions),
     ]
 
 
 def _like(owner: Pod, keys: Iterable[str], operator: str) -> list[Requirement]:
-    return [_requirement(key, operator, [owner.labels[key]]) for key in keys if key in owner.labels]
+    return [_requirement(key, operator, (owner.labels[key],)) for key in keys if key in owner.labels]
 
 
-def _requirement(key: str, operator: str, values: Sequence[str] | None) -> Requirement:
+@lru_cache(maxsize=4096)
+def _requirement(key: str, operator: str, values: tuple[str, ...] | None) -> Requirement:
     # Old label names stand for new ones on nodes only.
     return replace(Requirement.of(key, operator, values), key=key)

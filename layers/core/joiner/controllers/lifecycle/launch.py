@@ -1,5 +1,6 @@
 """Gives a claim its instance, or deletes a claim that will never have one."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 from joiner.api import labels, metrics
@@ -10,7 +11,7 @@ from joiner.api.quantity import format_resources
 from joiner.api.records import Placement
 from joiner.catalog.hardware import efa_only_count
 from joiner.catalog.resources import EFA
-from joiner.catalog.types import PLACE_LABELS
+from joiner.catalog.types import PLACE_LABELS, InstanceType
 from joiner.cluster.claims import labels_of
 from joiner.controllers import launching
 from joiner.controllers.conditions import set_conditions
@@ -55,8 +56,16 @@ def launch(ctx: Context, claim: NodeClaim) -> Outcome:
     return Wait(launching.retry_delay(record))
 
 
-def bind(ctx: Context, claim: NodeClaim, instance: LaunchedInstance, node_class: EC2NodeClass | None) -> NodeClaim:
-    types = instance_types_for(ctx, node_class) if node_class else []
+def bind(
+    ctx: Context,
+    claim: NodeClaim,
+    instance: LaunchedInstance,
+    node_class: EC2NodeClass | None,
+    types: Sequence[InstanceType] | None = None,
+) -> NodeClaim:
+    """Giving the class's `types` saves a read of the table for each claim."""
+    if types is None:
+        types = instance_types_for(ctx, node_class) if node_class else []
     kind = next((each for each in types if each.name == instance.instance_type), None)
     found = labels_of(kind, instance.instance_type, instance.zone, instance.capacity_type)
     # From the launch, since the class may have another group or reservation by now.

@@ -14,6 +14,7 @@ from joiner.controllers import launching
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_lifecycle, wake_provision
+from joiner.controllers.instance_types import instance_types_for
 from joiner.controllers.lifecycle.launch import abandon, bind
 from joiner.controllers.parallel import in_parallel
 from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable
@@ -73,11 +74,12 @@ def _launch(ctx: Context, batch: Sequence[NodeClaim], node_class: EC2NodeClass) 
     record = launching.start(ctx, batch, node_class)
     if record is None or not record.settled:
         return
+    types = instance_types_for(ctx, node_class) if record.instances else []
 
     def settle(claim: NodeClaim) -> None:
         with suppress(Conflict, NotFound):
             if instance := record.instances.get(claim.name):
-                bind(ctx, claim, instance, node_class)
+                bind(ctx, claim, instance, node_class, types)
             else:
                 abandon(ctx, claim, record.failure)
 
