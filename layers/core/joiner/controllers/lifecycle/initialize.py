@@ -45,15 +45,19 @@ def _held_up(ctx: Context, claim: NodeClaim, node: Node | None, reason: str, why
         set_conditions(ctx, claim, condition("Initialized", None, reason, why))
         return joining.wait(longest=120)
     member = Member(claim, node, reads.pods_on(ctx, node) if node else ())
-    if not member.protected and not any(pod.status.phase == "Running" for pod in member.workloads):
+    in_use = member.protected or any(pod.status.phase == "Running" for pod in member.workloads)
+    # Karpenter sets no limit on initialization, and taking over its nodes must replace none.
+    adopted = labels.LAUNCH_ID not in claim.labels
+    if not (in_use or adopted or ctx.pauses.disruption(claim.pool_name)):
         return joining.give_up("InitializationTimedOut", "was not ready for pods", why)
     was_awaited = is_booting(claim)
     # False, unlike Unknown, tells a plan to count on what the node has and not on what it was promised.
     claim = set_conditions(ctx, claim, condition("Initialized", False, reason, why))
     if was_awaited:
-        message = f"Keeping the node, which is in use or protected, but no longer waiting for it: {why}"
+        message = f"Keeping the node, but no longer waiting for it: {why}"
         tell(ctx, claim, "InitializationTimedOut", message, warning=True)
-        pool_health.failed(ctx, claim, why)
+        if not adopted:
+            pool_health.failed(ctx, claim, why)
         wake_provision(ctx)
     return None
 
