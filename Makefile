@@ -1,8 +1,9 @@
 PYTHON ?= python3
+SEEDS ?= 1-100
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test test-fast lint lock
+.PHONY: setup demo test test-fast faults lint lock
 
 setup: .venv/.installed
 
@@ -22,6 +23,9 @@ test: setup
 
 test-fast: setup
 	$(BIN)/pytest -m "not slow" --numprocesses 2
+
+faults: setup
+	$(BIN)/python -m tests.faults $(SEEDS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -55,6 +55,8 @@ class Terms:
     deleted: set = field(default_factory=set)
     # The `release` tag that every instance must end with, once the class has drifted.
     release: str | None = None
+    # Pools with pods that wait for the limit. These may keep a drifted node, whose own pods could lose their place.
+    full: set = field(default_factory=set)
 
 
 def broken(history, scene, terms):
@@ -186,7 +188,8 @@ def _unfinished(scene, terms):
         if not pods:
             yield f"unfinished: {_name(node)} is empty"
         for each in _instances(node) & set(machines):
-            if machines[each].tags.get("release") != terms.release and not protected:
+            tags = machines[each].tags
+            if tags.get("release") != terms.release and not protected and tags.get(_POOL) not in terms.full:
                 yield f"unfinished: {each} has drifted"
     for pool, limit in terms.limits.items():
         if (used := sum(each.cpu for each in machines.values() if each.tags.get(_POOL) == pool)) > limit:

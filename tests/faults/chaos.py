@@ -1,0 +1,130 @@
+"""Injects a script's faults, and notes those that struck."""
+
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from joiner_sandbox.errors import SandboxError
+
+_AN_OFFERING = ("m5.large", "us-east-1a", "spot")
+
+
+class Chaos:
+    def __init__(self, stage, script):
+        self.struck = Counter()
+        self.log = []
+        self._sandbox, self._faults = stage.sandbox, stage.sandbox.cloud.faults
+        self._rng, self._tampering = random.Random(script.seed), script.tampering
+        self._lock = threading.Lock()
+        self._armed = []
+        self._writes = Counter()
+        self._pool, self._under_way = ThreadPoolExecutor(8), []
+        self._faults.throttle()
+        self._faults.hide_new_instances(script.hidden_seconds)
+        self._sandbox.cloud.queues.tamper = self._tamper
+        stage.hooks.append(self._at_write)
+
+    def arm(self, faults):
+        with self._lock:
+            self._armed += [(each, self._writes[each.service, each.when] + each.nth) for each in faults]
+
+    def stop(self):
+        """Returns once every fault has run its course."""
+        with self._lock:
+            self._armed.clear()
+        self._sandbox.cloud.queues.tamper = None
+        for each in self._under_way:
+            each.result()
+
+    def note(self, what, detail=""):
+        self.struck[what] += 1
+        self.log.append(f"{time.strftime('%T')} {what} {detail}")
+
+    def _tamper(self, queue, body):
+        draw, delay = self._rng.random() / self._tampering, self._rng.uniform(0.2, 3)
+        if draw >= 3:
+            return [0]
+        what, copies = (("drop", []), ("repeat", [0, delay]), ("delay", [delay]))[int(draw)]
+        self.struck[f"{what}-message"] += 1
+        return copies
+
+    def _at_write(self, write):
+        with self._lock:
+            self._writes[point := (write.service, write.when)] += 1
+            due = [(each, at) for each, at in self._armed if (each.service, each.when) == point]
+            due = [(each, at) for each, at in due if at <= self._writes[point]]
+            self._armed = [each for each in self._armed if each not in due]
+        # Cutting a request may end this call, so those faults come last.
+        for fault in sorted((each for each, _ in due), key=lambda each: each.kind in ("kill", "lose-reply")):
+            name = f"kill-{write.when}-{write.service}" if fault.kind == "kill" else fault.kind
+            self.note(name, f"({write.when} {write.function}'s {write.what})")
+            getattr(self, "_" + fault.kind.replace("-", "_"))(fault, write)
+
+    def _meanwhile(self, action, *, after=0):
+        self._under_way.append(self._pool.submit(lambda: (time.sleep(after), action())))
+
+    def _kill(self, fault, write):
+        self._sandbox.lambdas.kill(write.function)
+        write.cut()
+
+    def _kill_later(self, fault, write):
+        def kill_whatever_runs():
+            lambdas = self._sandbox.lambdas
+            self._sandbox.wait_until(
+                lambda: [lambdas.kill(name) for name in lambdas.functions if lambdas.running(name)]
+            )
+
+        self._meanwhile(kill_whatever_runs, after=fault.seconds)
+
+    def _lose_reply(self, fault, write):
+        write.cut()
+
+    def _lose_launch_reply(self, fault, write):
+        self._faults.lose_reply("CreateFleet")
+
+    def _throttle(self, fault, write):
+        """As if something else in the account kept EC2's buckets empty for a while."""
+        self._faults.throttle(spent=True)
+        end = time.monotonic() + fault.seconds
+
+        def keep_spent():
+            while time.monotonic() < end:
+                self._faults.throttle(spent=True)
+                time.sleep(0.2)
+
+        self._meanwhile(keep_spent)
+
+    def _no_capacity(self, fault, write, **which):
+        self._faults.no_capacity(**which)
+        self._meanwhile(lambda: self._faults.return_capacity(*_AN_OFFERING, 1000), after=fault.seconds)
+
+    def _no_spot(self, fault, write):
+        self._no_capacity(fault, write, capacity_type="spot")
+
+    def _short_delivery(self, fault, write):
+        self._no_capacity(fault, write, remaining=1)
+
+    def _restart_shim(self, fault, write):
+        self._sandbox.stop_shim()
+
+        def start():
+            self._sandbox.wait_until(self._shim_started, 240, "the shim to start")
+
+        self._meanwhile(start, after=fault.seconds)
+
+    def _shim_started(self):
+        try:
+            self._sandbox.start_shim()
+        except SandboxError:
+            # The API server may be restarting too.
+            return False
+        return True
+
+    def _restart_api_server(self, fault, write):
+        self._sandbox.control_plane.stop_api_server()
+        self._meanwhile(self._sandbox.control_plane.start_api_server)
+
+    def _empty_table(self, fault, write):
+        self._sandbox.storage.empty_table()

@@ -1,0 +1,139 @@
+"""Plays one seed's script on a sandbox, and returns the observer's verdict."""
+
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.faults import rules
+from tests.faults.chaos import Chaos
+from tests.faults.script import script_for
+from tests.faults.stage import staged
+from tests.support.cluster import deployment, node_class, one_of, pod_budget, pool
+
+_EITHER = one_of("karpenter.sh/capacity-type", "spot", "on-demand")
+_ON_DEMAND = one_of("karpenter.sh/capacity-type", "on-demand")
+_TYPE, _POOL = "node.kubernetes.io/instance-type", "karpenter.sh/nodepool"
+_MAIN_LIMIT = 32
+
+
+@dataclass(frozen=True)
+class Verdict:
+    seed: int
+    violations: list
+    # How often each fault struck, and each thing happened.
+    counts: dict
+    seconds: int
+    log: list
+
+    def __str__(self):
+        again = f"make faults SEEDS={self.seed}"
+        return "\n".join([f"Seed {self.seed} failed. To play it again: {again}", *self.violations, *self.log])
+
+
+def run_seed(sandbox, seed):
+    """The sandbox must have just been reset."""
+    script, began = script_for(seed), time.monotonic()
+    alterations = () if script.real_deadlines else ("short_creator_wait",)
+    with staged(sandbox, *alterations, real_deadlines=script.real_deadlines) as stage:
+        stage.launch_foreigners()
+        chaos = Chaos(stage, script)
+        try:
+            left = _Play(stage, script, chaos).perform()
+        except TimeoutError as error:
+            left = [f"unfinished: {error}"]
+        finally:
+            chaos.stop()
+        violations = stage.broken() + left + [f"permission: {each}" for each in set(sandbox.denials)]
+        counts = chaos.struck + _happenings(stage)
+    return Verdict(seed, violations, dict(sorted(counts.items())), round(time.monotonic() - began), chaos.log)
+
+
+def _happenings(stage):
+    cloud = stage.sandbox.cloud
+    counts = Counter({f"removed-{why.lower()}": n for why, n in rules.reasons(stage.observer.history).items()})
+    counts["instances"] = len(cloud.instances(all=True)) - len(stage.terms.foreign)
+    counts["calls-throttled"] = sum(call.error == "RequestLimitExceeded" for call in cloud.calls)
+    counts["launch-replies-lost"] = sum(call.reply_lost and not call.error for call in cloud.calls_to("CreateFleet"))
+    counts["dead-letters"] = sum(cloud.queues.depth(name) for name in cloud.queues.names() if name.endswith("-dlq"))
+    return counts
+
+
+class _Play:
+    """`main` runs `web`, which has a budget, and `batch`. `capped` has room for one of `greedy`'s two pods."""
+
+    def __init__(self, stage, script, chaos):
+        self._stage, self._script, self._chaos, self._terms = stage, script, chaos, stage.terms
+        self._rng = random.Random(script.seed)
+        self._consolidates = any(act.kind == "scale-down" for act in script.acts)
+
+    def perform(self):
+        stage = self._stage
+        for act in self._script.acts:
+            self._chaos.note(act.kind)
+            self._chaos.arm(act.faults)
+            getattr(self, "_" + act.kind.replace("-", "_"))()
+            if act.overlap is not None:
+                stage.pass_time(act.overlap)
+            elif left := stage.settle():
+                return left
+        self._let_consolidation_act()
+        self._chaos.stop()
+        # A proposal that was on its way may start one more move.
+        for _ in range(5):
+            stage.sandbox.lambdas.resume()
+            if left := stage.settle():
+                return left
+            noise = stage.fall_quiet()
+            if not (left := rules.unsettled(stage.observer.fresh_scene(), self._terms)):
+                return noise
+        return left
+
+    def _let_consolidation_act(self):
+        """It may lawfully decline, so this only gives it the time to shrink a node that `batch` has left."""
+        for _ in range(30 if self._consolidates and not self._script.protected else 0):
+            if all(each.cpu == 2 for each in self._stage.observer.scene().machines if each.state == "running"):
+                return
+            self._stage.pass_time(0.5)
+
+    def _scale_up(self):
+        script, terms = self._script, self._terms
+        terms.limits, terms.budgets = {"main": _MAIN_LIMIT, "capped": 2}, {"main": script.budget, "capped": 1}
+        terms.available, terms.full = {"web": 1}, {"capped"}
+        terms.running = {"web": 2, "batch": script.batch, "greedy": 1, "giant": 0, "kept": int(script.protected)}
+        main, kept = {"nodeSelector": {_POOL: "main"}}, {"karpenter.sh/do-not-disrupt": "true"}
+        self._stage.apply(
+            node_class(),
+            # Consolidation does not replace spot with spot.
+            self._pool("main", _ON_DEMAND if self._consolidates else _EITHER, "m5.large", "c5.large", "m5.xlarge"),
+            self._pool("capped", _EITHER, "m5.large", "c5.large"),
+            pod_budget("web", minAvailable=1),
+            deployment("web", 2, cpu="400m", alone=True, **main),
+            deployment("batch", script.batch, cpu="1700m", **main),
+            deployment("kept", int(script.protected), cpu="100m", pod_annotations=kept, **main),
+            deployment("greedy", 2, nodeSelector={_POOL: "capped"}),
+            deployment("giant", cpu="999"),
+        )
+
+    def _pool(self, name, market, *types):
+        disruption = {"consolidateAfter": "0s", "budgets": [{"nodes": str(self._terms.budgets[name])}]}
+        return pool(
+            name, market, one_of(_TYPE, *types), limits={"cpu": self._terms.limits[name]}, disruption=disruption
+        )
+
+    def _scale_down(self):
+        self._terms.running["batch"] = 0
+        self._stage.apply(deployment("batch", 0, cpu="1700m", nodeSelector={_POOL: "main"}))
+
+    def _drift(self):
+        self._terms.release = "2"
+        self._stage.apply(node_class(tags={"release": "2"}))
+
+    def _interrupt(self):
+        cloud, terms = self._stage.sandbox.cloud, self._terms
+        ours = [each.id for each in cloud.instances() if each.state == "running" and each.id not in terms.foreign]
+        # Notices cover the whole account.
+        cloud.interrupt(self._rng.choice(sorted(terms.foreign)), notice_seconds=3600)
+        for instance_id in self._rng.sample(ours, min(self._rng.randint(1, 2), len(ours))):
+            terms.struck.add(instance_id)
+            cloud.interrupt(instance_id, notice_seconds=self._rng.choice((0, 3, 10)))

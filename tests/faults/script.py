@@ -1,0 +1,70 @@
+"""What a seed stands for: the workload, what happens to it, and where each fault strikes."""
+
+import random
+from dataclasses import dataclass
+
+# About how many writes of each service one act makes.
+_WRITES = {"ec2": 2, "dynamodb": 12, "kubernetes": 25, "sqs": 10}
+_LAUNCH_FAULTS = ("lose-launch-reply", "throttle", "no-capacity", "no-spot", "short-delivery")
+# Those that cost seconds of CPU come in one seed out of so many.
+_RARE = {"restart-shim": 3, "empty-table": 5, "restart-api-server": 8}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """It strikes `when` ("before" or "after") the act's `nth` write to `service`, or the first that comes later."""
+
+    kind: str
+    service: str
+    nth: int
+    when: str
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Act:
+    kind: str
+    faults: tuple[Fault, ...]
+    # The seconds until the next act begins, or None to wait until the cluster has settled.
+    overlap: float | None
+
+
+@dataclass(frozen=True)
+class Script:
+    seed: int
+    acts: tuple[Act, ...]
+    budget: int
+    batch: int
+    protected: bool
+    hidden_seconds: float
+    # The share of messages that are dropped; as many again are repeated, and as many delayed.
+    tampering: float
+    real_deadlines: bool
+
+
+def script_for(seed):
+    rng = random.Random(seed)
+    kinds = ["scale-up", *rng.sample(("interrupt", "drift", "scale-down"), 2)]
+    extra = [(rng.randrange(len(kinds)), kind) for kind, period in _RARE.items() if seed % period == 1]
+    acts = []
+    for index, kind in enumerate(kinds):
+        faults = [_fault(rng, "kill"), _fault(rng, rng.choice(("kill", "kill-later", "lose-reply")))]
+        faults.append(Fault(rng.choice(_LAUNCH_FAULTS), "ec2", 1, "before", round(rng.uniform(1, 3), 1)))
+        faults += [_fault(rng, rare) for at, rare in extra if at == index]
+        acts.append(Act(kind, tuple(faults), round(rng.uniform(0, 3), 1) if index == 1 else None))
+    return Script(
+        seed,
+        tuple(acts),
+        budget=rng.choice((1, 2, 2)),
+        batch=rng.choice((1, 2, 2)),
+        protected=rng.random() < 0.3,
+        hidden_seconds=rng.choice((0, 1, 3)),
+        tampering=rng.choice((0.05, 0.1, 0.2)),
+        real_deadlines=seed % 20 == 0,
+    )
+
+
+def _fault(rng, kind):
+    service = rng.choices(list(_WRITES), (3, 3, 4, 1))[0]
+    nth, when = rng.randint(1, _WRITES[service]), rng.choice(("before", "after"))
+    return Fault(kind, service, nth, when, round(rng.uniform(0, 2), 2))

@@ -1,0 +1,163 @@
+"""A sandbox made ready for faults: every write can be intercepted, and the observer is watching."""
+
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from joiner_sandbox.api_client import ApiError
+from joiner_sandbox.aws.calls import ApiError as Refusal
+from tests.faults import deadlines, rules
+from tests.faults.observer import Observer
+
+_ROOT = Path(__file__).parents[2]
+_QUEUES = ("provisioning", "lifecycle", "interruption")
+_READS = ("Describe", "Get", "Query", "List", "Scan")
+_COLLECTIONS = {
+    "Deployment": "namespaces/default/deployments",
+    "PodDisruptionBudget": "namespaces/default/poddisruptionbudgets",
+    "NodePool": "nodepools",
+    "EC2NodeClass": "ec2nodeclasses",
+}
+WAITS = {
+    "min_drain_seconds": 1,
+    "consistency_seconds": 5,
+    "disruption_retry_seconds": 2,
+    "nomination_seconds": 2,
+    "unavailable_seconds": 3,
+}
+# The tags of instances that are not Joiner's: a stranger's, a managed node group's and another cluster's.
+_FOREIGN = (
+    {"Name": "stranger"},
+    {"kubernetes.io/cluster/demo": "owned", "eks:nodegroup-name": "system"},
+    {"kubernetes.io/cluster/other": "owned", "karpenter.sh/nodepool": "main", "karpenter.k8s.aws/ec2nodeclass": "a"},
+)
+
+
+@dataclass(frozen=True)
+class Write:
+    function: str
+    service: str
+    # Such as `CreateFleet`, `PutItem lease` or `PATCH nodeclaims/status`.
+    what: str
+    when: str
+    request: object
+
+    def cut(self):
+        """The caller hears nothing. Before the write, it also has no effect."""
+        if self.service == "kubernetes":
+            self.request.cut = True
+        else:
+            self.request.reply_lost = True
+            if self.when == "before":
+                raise Refusal("InternalFailure", "The request never arrived.", 500)
+
+
+class Stage:
+    def __init__(self, sandbox, *, real_deadlines):
+        self.sandbox, self.terms = sandbox, rules.Terms()
+        # Each is called with a `Write`, before and after it, in the request's thread.
+        self.hooks = []
+        self._real_deadlines = real_deadlines
+        self._functions = {each.role: each.name for each in sandbox.lambdas.functions.values()}
+        self.observer = Observer(sandbox)
+        proxy = sandbox.intercept_kubernetes()
+        for when in ("before", "after"):
+            getattr(proxy, when).append(lambda exchange, when=when: self._kubernetes(exchange, when))
+            getattr(sandbox.cloud.faults, when)("*", lambda call, when=when: self._aws(call, when))
+
+    def apply(self, *manifests):
+        for each in manifests:
+            path = f"/apis/{each['apiVersion']}/{_COLLECTIONS[each['kind']]}/{each['metadata']['name']}"
+            self.sandbox.wait_until(lambda each=each, path=path: self._applied(path, each), 240, f"{path} to apply")
+
+    def launch_foreigners(self):
+        cloud = self.sandbox.cloud
+        image = next(id_ for name, id_ in sorted(cloud.images().items()) if "x86_64" in name)
+        where = {"ImageId": image, "InstanceType": "m5.large", "SubnetId": min(cloud.network.subnet_ids.values())}
+        for tags in _FOREIGN:
+            tagged = [{"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}]
+            reply = cloud.client("ec2").run_instances(MinCount=1, MaxCount=1, TagSpecifications=tagged, **where)
+            self.terms.foreign.add(reply["Instances"][0]["InstanceId"])
+
+    def pass_time(self, seconds):
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 0.5))
+            if not self._real_deadlines:
+                deadlines.expire(self.sandbox)
+
+    def broken(self):
+        self.sandbox.wait_until(self.observer.caught_up, 240, "the observer's watches to catch up")
+        return rules.broken(self.observer.history, self.observer.fresh_scene(), self.terms)
+
+    def settle(self, timeout=150):
+        """Waits for a scene that could be the last, and returns what still stood in the way."""
+        end = time.monotonic() + timeout
+        while (left := rules.unsettled(self.observer.scene(), self.terms)) and time.monotonic() < end:
+            self.pass_time(0.5)
+        return left
+
+    def fall_quiet(self, rounds=20):
+        """With the sweep stopped, delivers all that is queued, again and again. Returns what will not go away."""
+        lambdas = self.sandbox.lambdas
+        lambdas.pause("sweep")
+        for _ in range(rounds):
+            self.sandbox.wait_until(lambda: not lambdas.running(), 240, "the functions to rest")
+            if not (left := rules.noise(self.observer.waiting_messages(), self.observer.scene())):
+                break
+            self.sandbox.cloud.queues.hasten()
+            self.pass_time(2 if self._real_deadlines else 0.3)
+        return left
+
+    def _applied(self, path, manifest):
+        try:
+            query = "?fieldManager=faults&force=true"
+            return self.sandbox.api.request("PATCH", path + query, manifest, content_type="apply-patch+yaml")
+        except ApiError as error:
+            if error.status in (400, 422):
+                raise
+            return None
+
+    def _kubernetes(self, exchange, when):
+        if exchange.method != "GET":
+            parts = exchange.path.partition("?")[0].split("/")[3 if exchange.path.startswith("/api/") else 4 :]
+            resource = "/".join((parts[2:] if parts[0] == "namespaces" else parts)[::2])
+            self._tell(exchange.role, "kubernetes", f"{exchange.method} {resource}", when, exchange)
+
+    def _aws(self, call, when):
+        if not call.action.startswith(_READS) and not call.reply_lost:
+            kind = call.params.get("Item", {}).get("pk", {}).get("S", "")
+            self._tell(call.role, call.service, f"{call.action} {kind}".strip(), when, call)
+
+    def _tell(self, role, *write):
+        for hook in list(self.hooks) if role in self._functions else ():
+            hook(Write(self._functions[role], *write))
+
+
+@contextmanager
+def staged(sandbox, *alterations, real_deadlines=False):
+    """Takes a sandbox that has just been reset. `alterations` names functions of `altered`."""
+    lambdas = sandbox.lambdas
+    usual = lambdas.functions
+    if alterations:
+        lambdas.functions = {name: _altered(function, alterations) for name, function in usual.items()}
+    sandbox.tune(**WAITS)
+    for queue in _QUEUES:
+        sandbox.storage.set_visibility(queue, 60 if real_deadlines else 6)
+    stage = Stage(sandbox, real_deadlines=real_deadlines)
+    try:
+        yield stage
+    finally:
+        stage.hooks.clear()
+        stage.observer.stop()
+        lambdas.functions = usual
+
+
+def _altered(function, alterations):
+    variables = {
+        "FAULTS_MODULE": function.handler.rpartition(".")[0],
+        "FAULTS_ALTERATIONS": " ".join(alterations),
+        "PYTHONPATH": str(_ROOT),
+    }
+    return replace(function, handler="tests.faults.altered.handler", variables={**function.variables, **variables})

@@ -1,0 +1,30 @@
+import pytest
+
+from tests.faults.run import run_seed
+from tests.faults.script import script_for
+
+# Between them, these have every act and every kind of fault. `make faults` runs a hundred.
+SEEDS = (1, 23)
+
+
+def kinds(seeds):
+    acts = [act for seed in seeds for act in script_for(seed).acts]
+    return {each.kind for act in acts for each in (act, *act.faults)}
+
+
+def test_the_seeds_that_run_here_have_every_act_and_every_kind_of_fault():
+    assert kinds(SEEDS) == kinds(range(1, 101))
+
+
+def test_a_hundred_seeds_kill_on_both_sides_of_a_write_to_each_service():
+    faults = (fault for seed in range(1, 101) for act in script_for(seed).acts for fault in act.faults)
+    assert {(each.when, each.service) for each in faults if each.kind == "kill"} == {
+        (when, service) for when in ("before", "after") for service in ("ec2", "dynamodb", "kubernetes", "sqs")
+    }
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_invariants_hold_under_faults(sandbox, seed):
+    verdict = run_seed(sandbox, seed)
+    assert not verdict.violations, str(verdict)
+    assert any(name.startswith("kill") for name in verdict.counts)
