@@ -1,0 +1,1 @@
+"""Joiner at size: its speed, memory, calls and monthly cost."""
