@@ -71,7 +71,7 @@ def _preload_service_models() -> None:
     """Reading these is most of what making a client costs."""
     loader = create_loader()
     read = cache(loader.file_loader.load_file)
-    JSONFileLoader.load_file = staticmethod(read)  # type: ignore[method-assign, assignment]
+    JSONFileLoader.load_file = staticmethod(read)  # type: ignore[method-assign]
     loader.load_data("endpoints")
     for service in ("dynamodb", "ec2", "eks", "iam", "sqs", "ssm", "sts"):
         for kind in ("service-2", "endpoint-rule-set-1"):
