@@ -1,4 +1,5 @@
 # A pinned Bottlerocket release, with settings of your own and pods' storage on the instance's local disks.
+# Whoever may read the class or describe launch templates can read the registry password.
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata:

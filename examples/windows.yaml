@@ -1,4 +1,5 @@
-# Windows Server 2022. For another release, change the alias to windows2019@latest or windows2025@latest.
+# Windows Server 2022. For another release, change the alias to windows2019@latest or windows2025@latest; 2025 needs
+# Kubernetes 1.35.
 # The taint keeps away Linux pods that name no operating system.
 apiVersion: karpenter.sh/v1
 kind: NodePool
