@@ -1,13 +1,14 @@
 """EC2NodeClass: how to launch an instance, and what its selectors found."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from joiner.api.base import Conditioned, KubeObject, Model, Time
 from joiner.api.nodeclass_selectors import ACCOUNT_ID, FAMILY_BY_ALIAS, RESERVATION_ID, Alias, Family
 from joiner.api.nodeclass_spec import EC2NodeClassSpec
 from joiner.api.nodepool import NodeRequirement
+from joiner.api.records import Record
 from joiner.api.schema import Conditions, CustomResource, Int32, Schema
 
 
@@ -89,6 +90,27 @@ class EC2NodeClassStatus(Conditioned):
     host_resource_group: Annotated[HostResourceGroup | None, Schema("The group of hosts found. Joiner only.")] = None
 
 
+class StatusCopy(Record):
+    """The parts of a status that Karpenter's CRD has no place for, kept where the API server will not drop them."""
+
+    ANNOTATION = "joiner/status-copy"
+
+    version: Literal[1] = 1
+    generation: int
+    placement_group: PlacementGroup | None = None
+    amis: tuple[Image, ...] = ()
+
+    def completing(self, status: EC2NodeClassStatus, generation: int) -> EC2NodeClassStatus:
+        # Karpenter may have resolved a later spec since.
+        group = status.placement_group or (self.placement_group if generation == self.generation else None)
+        amis = tuple(each if each.selector else self._whole(each) for each in status.amis)
+        return status.model_copy(update={"placement_group": group, "amis": amis})
+
+    def _whole(self, image: Image) -> Image:
+        alike = (each for each in self.amis if (each.id, each.requirements) == (image.id, image.requirements))
+        return next(alike, image)
+
+
 class EC2NodeClass(CustomResource):
     """Says how to launch an instance: its image, network, disks, identity and placement."""
 
@@ -101,6 +123,13 @@ class EC2NodeClass(CustomResource):
     status: Annotated[EC2NodeClassStatus, Schema("What the selectors found.")] = Field(
         default_factory=EC2NodeClassStatus
     )
+
+    @model_validator(mode="after")
+    def _with_whole_status(self) -> Self:
+        # Without the copy, a class that needs it launches nothing until it has been resolved again.
+        if copy := StatusCopy.if_readable(self):
+            vars(self)["status"] = copy.completing(self.status, self.metadata.generation)
+        return self
 
     @property
     def alias(self) -> Alias | None:

@@ -18,6 +18,7 @@ from joiner.controllers.decisions import tell
 from joiner.controllers.parallel import in_parallel
 from joiner.disruption.drift import Network, Standard
 from joiner.kube.errors import Conflict, NotFound
+from joiner.launch.validation import launchable
 
 T = TypeVar("T", bound=KubeObject)
 
@@ -75,7 +76,7 @@ def _standards(snapshot: Snapshot) -> Mapping[str, Standard]:
     return {
         name: Standard(pool, supply.classes[pool.node_class_name], known, snapshot.now, authority)
         for name, pool in supply.pools.items()
-        if (known := types.get(pool.node_class_name)) is not None
+        if (known := types.get(pool.node_class_name)) is not None and launchable(supply.classes[pool.node_class_name])
     }
 
 

@@ -16,7 +16,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.lookup import Lookup, Unresolved
 from joiner.controllers.nodeclass_deletion import hold
 from joiner.controllers.nodeclass_discovery import LOOKUPS
-from joiner.controllers.nodeclass_extensions import note_extensions
+from joiner.controllers.nodeclass_extensions import keep_status_whole, note_extensions
 from joiner.kube.errors import Conflict, NotFound
 from joiner.launch.userdata import ignored_settings
 from joiner.launch.validation import launchable, problem
@@ -46,6 +46,7 @@ def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
             if resolved.status == node_class.status:
                 return node_class
             written = ctx.kube.patch_status(node_class, _replacing(node_class.status.wire(), resolved.status.wire()))
+            written = keep_status_whole(ctx, written, resolved.status)
         except (Conflict, NotFound):
             current = ctx.kube.get(EC2NodeClass, node_class.name)
             if current is None:
