@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from joiner_cli.console import say
 from joiner_sandbox import KUBERNETES_VERSION
 from joiner_sandbox.errors import SandboxError
 
@@ -18,10 +19,6 @@ app = typer.Typer(
 )
 
 Directory = Annotated[Path, typer.Option("--dir", help="The directory for the sandbox's files and logs.")]
-
-
-def say(message: str) -> None:
-    typer.echo(message, err=True)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def _fate(view: View, member: Member) -> tuple[str, list[str | None]]:
         return "Staying", [f"It stays: {paused}", *facts]
     if any(each.name == member.name for each, _ in overdue(snapshot)):
         return "Removable", ["The next sweep drains it, whatever the budgets say", *facts]
-    verdicts = review(snapshot, Tuning(), deadline=time.monotonic() + _REVIEW_SECONDS)
+    verdicts = review(snapshot, Tuning.model_construct(), deadline=time.monotonic() + _REVIEW_SECONDS)
     for move in verdicts.approved:
         if any(each.name == member.name for each in move.members):
             caveat = _LIST_PRICES if move.reason == "Underutilized" else None

@@ -77,7 +77,7 @@ def _not_demand(pod: Pod) -> str | None:
 
 
 def _pending(view: View, pod: Pod) -> tuple[str, list[str | None], Member | None]:
-    snapshot, settle = view.snapshot, timedelta(seconds=Tuning().settle_seconds)
+    snapshot, settle = view.snapshot, timedelta(seconds=Tuning.model_construct().settle_seconds)
     if pinned := demand.pins(snapshot.claims, snapshot.now, settle).get(pod.metadata.uid):
         return _awaiting(view, snapshot.members[pinned])
     plan = solve(demand.problem(snapshot, settle), deadline=time.monotonic() + _SOLVE_SECONDS)

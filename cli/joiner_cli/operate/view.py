@@ -1,25 +1,19 @@
 """What `status` and `explain` see: the cluster, and what Joiner and Karpenter have left in it about themselves."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from joiner.api import labels
-from joiner.api.base import KubeObject
-from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.leases import Heartbeat, Lease, price_key
 from joiner.api.records import Disruption, Placement
 from joiner.cluster.snapshot import Member, Snapshot
-from joiner.cluster.unheeded import unheeded
 from joiner.kube import signals
 from joiner.kube.client import Kube
-from joiner.kube.errors import NotFound
 from joiner_cli.console import warn
 from joiner_cli.live import read_cluster
-
-T = TypeVar("T", bound=KubeObject)
 
 # A sweep starts every minute and may run for five.
 _SILENCE = timedelta(minutes=7)
@@ -74,19 +68,9 @@ class View:
 
 
 def read_view(kube: Kube) -> View:
-    snapshot, pauses = read_cluster(kube), signals.read_pauses(kube)
-    paused = {name: why for name in snapshot.supply.pools if (why := pauses.launches(name))}
-    counted_on = unheeded(snapshot.supply, _if_defined(kube, NodeOverlay), _if_defined(kube, CapacityBuffer))
-    supply = replace(snapshot.supply, pauses=pauses, idle={**snapshot.supply.idle, **paused}, unheeded=counted_on)
+    snapshot = read_cluster(kube)
     karpenter = next((each for each in signals.karpenter_leases(kube) if each.lately_held(snapshot.now)), None)
-    return View(replace(snapshot, supply=supply), heartbeat_of(kube), karpenter)
-
-
-def _if_defined(kube: Kube, kind: type[T]) -> list[T]:
-    try:
-        return kube.list(kind)
-    except NotFound:
-        return []
+    return View(snapshot, heartbeat_of(kube), karpenter)
 
 
 def heartbeat_of(kube: Kube) -> Heartbeat | None:

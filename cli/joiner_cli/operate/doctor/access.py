@@ -48,7 +48,7 @@ def function_access(patient: Patient) -> Iterator[Fault]:
     except NotFound:
         yield Fault(
             "there is no ClusterRoleBinding joiner, so the functions may do nothing in the cluster",
-            "apply Joiner's manifests again, as docs/deployment.md describes",
+            "see 'Restoring the RBAC' in docs/runbook.md",
         )
 
 

@@ -18,7 +18,7 @@ _READ = "get list"
 # API group, resources, verbs. `resource:name` is that one object only.
 _CONTROLLER_RULES = (
     ("", "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods services", _READ),
-    ("apps", "daemonsets deployments replicasets statefulsets", _READ),
+    ("apps", "daemonsets deployments", _READ),
     ("coordination.k8s.io", "leases", _READ),
     ("policy", "poddisruptionbudgets", _READ),
     ("storage.k8s.io", "csinodes storageclasses volumeattachments", _READ),
