@@ -10,7 +10,7 @@ from joiner.api.crds import crds
 from joiner.api.nodeclass import EC2NodeClass, StatusCopy
 from joiner.cluster.origin import class_digests
 from joiner.controllers.cache import Cache
-from joiner.controllers.nodeclass import resolve
+from joiner.controllers.nodeclass.status import resolve
 from joiner.launch.image_age import held_back
 from joiner.launch.validation import launchable
 from tests.support import sites

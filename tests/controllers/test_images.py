@@ -10,9 +10,9 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.nodepool import NodePool
 from joiner.catalog.resolve import instance_types
 from joiner.controllers.cache import Cache
-from joiner.controllers.images import with_pools_images
 from joiner.controllers.instance_types import instance_types_for
-from joiner.controllers.nodeclass import resolve
+from joiner.controllers.nodeclass.images import with_pools_images
+from joiner.controllers.nodeclass.status import resolve
 from joiner.launch.images import image_chooser
 from tests.support.catalog import only
 from tests.support.cluster import pool

@@ -5,7 +5,7 @@ import pytest
 
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.controllers.cache import Cache
-from joiner.controllers.nodeclass import ensure_resolved, resolve
+from joiner.controllers.nodeclass.status import ensure_resolved, resolve
 from tests.support.launch import ZONES, class_spec
 
 pytestmark = pytest.mark.slow

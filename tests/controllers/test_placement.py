@@ -16,7 +16,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.instance_types import instance_types_for
 from joiner.controllers.leftovers import remove_leftovers
 from joiner.controllers.lifecycle.launch import bind
-from joiner.controllers.nodeclass import ensure_resolved, resolve
+from joiner.controllers.nodeclass.status import ensure_resolved, resolve
 from joiner.controllers.parallel import in_parallel
 from joiner.store.launches import Launch
 from joiner.store.templates import TemplateRecord

@@ -12,7 +12,7 @@ from joiner.aws import fleet, instances
 from joiner.aws.errors import AwsError, OutcomeUnknown
 from joiner.catalog.resolve import instance_types
 from joiner.controllers.cache import Cache
-from joiner.controllers.nodeclass import ensure_resolved, resolve
+from joiner.controllers.nodeclass.status import ensure_resolved, resolve
 from joiner.controllers.templates import forget_templates, prepare_launch
 from joiner.launch.request import NoOffering
 from joiner.store.templates import TemplateRecord

@@ -17,7 +17,6 @@ from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.instance_types import catalog_published
-from joiner.controllers.pool_health import pool_of
 from joiner.controllers.retiring import retire
 from joiner.store.offerings import mark_unavailable
 
@@ -59,7 +58,7 @@ def handle(ctx: Context, notice: Notice) -> None:
 def _rebalance(ctx: Context, claim: NodeClaim, notice: Notice) -> None:
     """It has no deadline, so the node is replaced by a move. The condition lets a sweep propose that again."""
     tell(ctx, claim, notice.kind, f"EC2 expects to interrupt {notice.instance_id} soon", warning=True)
-    pool = pool_of(ctx, claim)
+    pool = reads.pool_of(ctx, claim)
     if pool is None or not pool.switches.replace_on_rebalance or claim.deleting:
         return
     _avoid_offering(ctx, claim, notice)

@@ -21,7 +21,6 @@ from joiner.controllers import reads, room
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
-from joiner.controllers.pool_health import class_named
 from joiner.controllers.templates import forget_templates, prepare_launch
 from joiner.kube.errors import KubeError
 from joiner.launch.interfaces import addresses_needed
@@ -52,7 +51,7 @@ def resume(ctx: Context, launch_id: str, record: Launch | None) -> Launch | None
     if record and record.busy_until > time.time():
         return None
     claims = reads.claims(ctx, f"{labels.LAUNCH_ID}={launch_id}")
-    node_class = class_named(ctx, claims[0].node_class_name) if claims else None
+    node_class = reads.class_named(ctx, claims[0].node_class_name) if claims else None
     # With no record, either nothing was asked of EC2 or the table has been lost.
     record = record or Launch(key=launch_id, in_doubt_since=time.time())
     return _Attempt(ctx, record, claims, node_class).run()

@@ -14,9 +14,10 @@ from joiner.aws import instances
 from joiner.aws.instances import Instance
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member, Snapshot
-from joiner.controllers import drift, nodeclass, reads
+from joiner.controllers import drift, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
+from joiner.controllers.nodeclass.status import resolve
 from joiner.controllers.supply import read_supply, with_unheeded
 from joiner.disruption.consolidation.memory import Memory
 from joiner.disruption.expiry import overdue
@@ -59,7 +60,7 @@ def _snapshot(ctx: Context) -> Snapshot:
 
 
 def _resolve(ctx: Context, theirs: EC2NodeClass) -> EC2NodeClass:
-    ours = nodeclass.resolve(ctx, theirs)
+    ours = resolve(ctx, theirs)
     if not ours.ready:
         ready = ours.status.condition("Ready")
         tell(ctx, ours, "WouldNotLaunch", f"The class would not be ready: {ready and ready.message}", warning=True)

@@ -11,26 +11,11 @@ from joiner.cluster.health import REGISTRATION_HEALTHY
 from joiner.controllers import reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
-from joiner.kube.errors import Conflict, NotFound, Unreadable
+from joiner.controllers.reads import class_named, pool_of
+from joiner.kube.errors import Conflict, NotFound
 from joiner.store.joins import JoinFailures
 
 _ATTEMPTS = 5
-
-
-def pool_of(ctx: Context, claim: NodeClaim) -> NodePool | None:
-    """None also for a pool that cannot be read, which says so in its own status and must not strand its claims."""
-    try:
-        return ctx.kube.get(NodePool, claim.pool_name) if claim.pool_name else None
-    except Unreadable:
-        return None
-
-
-def class_named(ctx: Context, name: str) -> EC2NodeClass | None:
-    """None also for a class that cannot be read, for the same reason."""
-    try:
-        return ctx.kube.get(EC2NodeClass, name)
-    except Unreadable:
-        return None
 
 
 def joined(ctx: Context, claim: NodeClaim) -> None:

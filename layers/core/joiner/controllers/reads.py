@@ -6,6 +6,8 @@ from datetime import datetime
 from joiner.api import labels
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclass import EC2NodeClass
+from joiner.api.nodepool import NodePool
 from joiner.api.pod import Pod
 from joiner.api.workloads import DaemonSet, PodDisruptionBudget
 from joiner.cluster.pools import is_ours as is_ours
@@ -13,6 +15,7 @@ from joiner.cluster.snapshot import Snapshot, Supply
 from joiner.controllers.context import Context
 from joiner.controllers.needed import with_what_pods_need
 from joiner.kube.client import Kube
+from joiner.kube.errors import Unreadable
 
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
@@ -39,6 +42,22 @@ def node_of(ctx: Context, claim: NodeClaim) -> Node | None:
     # The label goes on last, so every node that a claim has yet to name is in this short list.
     joining = ctx.kube.list(Node, labels=f"!{labels.INITIALIZED}")
     return next((node for node in joining if node.instance_id == claim.instance_id), None)
+
+
+def pool_of(ctx: Context, claim: NodeClaim) -> NodePool | None:
+    """None also for a pool that cannot be read, which says so in its own status and must not strand its claims."""
+    try:
+        return ctx.kube.get(NodePool, claim.pool_name) if claim.pool_name else None
+    except Unreadable:
+        return None
+
+
+def class_named(ctx: Context, name: str) -> EC2NodeClass | None:
+    """None also for a class that cannot be read, for the same reason."""
+    try:
+        return ctx.kube.get(EC2NodeClass, name)
+    except Unreadable:
+        return None
 
 
 def unbound_pods(ctx: Context) -> list[Pod]:

@@ -18,10 +18,11 @@ from joiner.cluster.demand import usage
 from joiner.cluster.pools import class_problem, is_ours, why_idle, why_unsupported
 from joiner.cluster.snapshot import Supply, is_leaving
 from joiner.cluster.unheeded import unheeded
-from joiner.controllers import nodeclass, pool_health
+from joiner.controllers import pool_health
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.instance_types import instance_types_for
+from joiner.controllers.nodeclass.status import ensure_resolved
 from joiner.kube.errors import Conflict, NotFound
 from joiner.kube.pages import OnUnreadable, causes
 
@@ -29,7 +30,7 @@ T = TypeVar("T", bound=KubeObject)
 Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]
 
 
-def read_supply(ctx: Context, resolve: Resolver = nodeclass.ensure_resolved, *, with_types: bool = True) -> Supply:
+def read_supply(ctx: Context, resolve: Resolver = ensure_resolved, *, with_types: bool = True) -> Supply:
     found = ctx.kube.list(EC2NodeClass, on_unreadable=_reporter(ctx, EC2NodeClass))
     classes = {each.name: _resolved(ctx, each, resolve) for each in found}
     listed = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))

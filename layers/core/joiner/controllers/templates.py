@@ -11,7 +11,7 @@ from joiner.aws import templates as ec2_templates
 from joiner.catalog.types import InstanceType
 from joiner.controllers import room
 from joiner.controllers.context import Context
-from joiner.controllers.images import with_pools_images
+from joiner.controllers.nodeclass.images import with_pools_images
 from joiner.launch.choice import Choice, Crowding, choose
 from joiner.launch.request import LaunchRequest, NoOffering, Override, TemplateUse
 from joiner.launch.tags import launch_tags

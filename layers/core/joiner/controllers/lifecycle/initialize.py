@@ -15,7 +15,7 @@ from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_provision
 from joiner.controllers.lifecycle.joining import Joining
-from joiner.controllers.lifecycle.opening import is_closed, open_in_turn
+from joiner.controllers.lifecycle.opening import is_unopened, open_in_turn
 from joiner.controllers.lifecycle.outcome import Outcome
 from joiner.controllers.memory import learn_memory
 
@@ -24,7 +24,7 @@ def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
     node = reads.node_of(ctx, claim)
     if node is None:
         return _held_up(ctx, claim, node, "NodeNotFound", "the node has left the cluster")
-    if labels.COHORT in claim.labels and is_closed(node):
+    if labels.COHORT in claim.labels and is_unopened(node):
         return open_in_turn(ctx, claim, node)
     if obstacle := _obstacle(claim, node):
         return _held_up(ctx, claim, node, *obstacle)
@@ -77,7 +77,7 @@ def _obstacle(claim: NodeClaim, node: Node) -> tuple[str, str] | None:
 
 def _name_instance(ctx: Context, claim: NodeClaim, node: Node) -> None:
     """A batch shares its tags at launch, so those that differ are added now."""
-    node_class = pool_health.class_named(ctx, claim.node_class_name)
+    node_class = reads.class_named(ctx, claim.node_class_name)
     named = {} if node_class and "Name" in node_class.spec.tags else {"Name": node.name}
     try:
         instances.tag(ctx.aws, claim.instance_id or "", {labels.NODE_CLAIM: claim.name, **named})

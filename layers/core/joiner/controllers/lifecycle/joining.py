@@ -5,7 +5,7 @@ from datetime import timedelta
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.cluster.health import launched_at
-from joiner.controllers import pool_health
+from joiner.controllers import pool_health, reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_provision
@@ -23,7 +23,7 @@ def search_for_node(ctx: Context, claim: NodeClaim) -> Node | None:
 class Joining:
     def __init__(self, ctx: Context, claim: NodeClaim) -> None:
         self._ctx, self._claim = ctx, claim
-        pool = pool_health.pool_of(ctx, claim)
+        pool = reads.pool_of(ctx, claim)
         usual = timedelta(seconds=ctx.settings.registration_timeout_seconds)
         self._timeout = (pool.switches.registration_timeout if pool else None) or usual
         # A node cannot begin to get ready until Joiner has opened it to DaemonSets, however late that was.

@@ -13,14 +13,13 @@ from joiner.catalog.hardware import efa_only_count
 from joiner.catalog.resources import EFA
 from joiner.catalog.types import PLACE_LABELS, InstanceType
 from joiner.cluster.claims import labels_of
-from joiner.controllers import launching
+from joiner.controllers import launching, reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_provision
 from joiner.controllers.instance_types import instance_types_for
 from joiner.controllers.lifecycle.outcome import Outcome, Wait
-from joiner.controllers.pool_health import class_named
 from joiner.launch.request import LaunchedInstance
 from joiner.store.launches import Launch
 
@@ -44,7 +43,7 @@ def launch(ctx: Context, claim: NodeClaim) -> Outcome:
     record = launching.resume(ctx, launch_id, record)
     if record and record.settled:
         if instance := record.instances.get(claim.name):
-            return bind(ctx, claim, instance, class_named(ctx, claim.node_class_name))
+            return bind(ctx, claim, instance, reads.class_named(ctx, claim.node_class_name))
         if not claim.deleting:
             abandon(ctx, claim, record.failure)
             wake_provision(ctx)

@@ -28,7 +28,7 @@ def has_cohort(ctx: Context, claim: NodeClaim) -> bool:
     return labels.COHORT in claim.labels and ctx.settings.open_together_seconds > 0
 
 
-def is_closed(node: Node) -> bool:
+def is_unopened(node: Node) -> bool:
     return any(taint.same_as(UNREGISTERED) for taint in node.spec.taints)
 
 
@@ -69,7 +69,7 @@ def _arrival(claim: NodeClaim) -> int | None:
 def _open_all(ctx: Context, claim: NodeClaim, arrived: Sequence[NodeClaim]) -> None:
     claims = {each.instance_id: each for each in (claim, *arrived) if not each.deleting}
     joining = ctx.kube.list(Node, labels=f"{labels.REGISTERED},!{labels.INITIALIZED}")
-    nodes = [node for node in joining if node.instance_id in claims and is_closed(node)]
+    nodes = [node for node in joining if node.instance_id in claims and is_unopened(node)]
     in_parallel(lambda node: _open(ctx, node), nodes)
     wake_lifecycle(ctx, [claims[node.instance_id].name for node in nodes if node.instance_id != claim.instance_id])
 

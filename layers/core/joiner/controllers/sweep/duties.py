@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 from joiner.api import metrics
 from joiner.cluster.snapshot import Snapshot
-from joiner.controllers import adoption, drift, gate, nodeclass, reads
+from joiner.controllers import adoption, drift, gate, reads
 from joiner.controllers.context import Context
 from joiner.controllers.hints import wake_lifecycle, wake_provision
 from joiner.controllers.leftovers import remove_leftovers
 from joiner.controllers.lifecycle.steps import is_unfinished
-from joiner.controllers.nodeclass_deletion import release_classes
+from joiner.controllers.nodeclass.deletion import release_classes
+from joiner.controllers.nodeclass.status import resolve
 from joiner.controllers.supply import publish_support, publish_usage, read_supply, with_unheeded
 from joiner.controllers.surge import give_back_strays
 from joiner.controllers.sweep.expire import expire
@@ -72,7 +73,7 @@ def sweep(ctx: Context) -> Snapshot:
     wake_lifecycle(ctx, [claim.name for claim in claims if is_unfinished(claim)])
     claims = adoption.label_claims(ctx.within(30), claims)
 
-    snapshot = reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx, nodeclass.resolve)), claims)
+    snapshot = reads.snapshot(ctx, with_unheeded(ctx, read_supply(ctx, resolve)), claims)
     return take_turns(ctx, snapshot)
 
 

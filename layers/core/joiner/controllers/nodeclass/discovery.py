@@ -5,11 +5,11 @@ import hashlib
 from joiner.api import labels
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws import discovery, profiles
-from joiner.controllers import nodeclass_placement as placement
 from joiner.controllers import room
 from joiner.controllers.context import Context
-from joiner.controllers.images import find_images
-from joiner.controllers.lookup import Found, Lookup, require
+from joiner.controllers.nodeclass import placement
+from joiner.controllers.nodeclass.images import find_images
+from joiner.controllers.nodeclass.lookup import Found, Lookup, require
 from joiner.launch.tags import profile_path, profile_tags
 
 # The VPC CNI takes about this many for the first interface of a small node.

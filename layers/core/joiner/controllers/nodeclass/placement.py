@@ -8,7 +8,7 @@ from joiner.api.nodeclass import CapacityReservation, EC2NodeClass, HostResource
 from joiner.aws import placement, reservations
 from joiner.controllers import room
 from joiner.controllers.context import Context
-from joiner.controllers.lookup import Found, Unresolved
+from joiner.controllers.nodeclass.lookup import Found, Unresolved
 from joiner.launch.reservations import is_closing
 
 

@@ -7,7 +7,7 @@ from joiner.api.nodeclass import EC2NodeClass, Image
 from joiner.api.nodepool import NodePool
 from joiner.aws import images as ec2_images
 from joiner.controllers.context import Context
-from joiner.controllers.lookup import Found, Unresolved, require
+from joiner.controllers.nodeclass.lookup import Found, Unresolved, require
 from joiner.launch import image_age
 from joiner.launch.images import best_images, why_no_image
 

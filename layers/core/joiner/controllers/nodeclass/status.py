@@ -13,10 +13,10 @@ from joiner.api.base import Condition, Json, condition, merge_conditions
 from joiner.api.nodeclass import EC2NodeClass
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
 from joiner.controllers.context import Context
-from joiner.controllers.lookup import Lookup, Unresolved
-from joiner.controllers.nodeclass_deletion import hold
-from joiner.controllers.nodeclass_discovery import LOOKUPS
-from joiner.controllers.nodeclass_extensions import keep_status_whole, note_extensions
+from joiner.controllers.nodeclass.deletion import hold
+from joiner.controllers.nodeclass.discovery import LOOKUPS
+from joiner.controllers.nodeclass.extensions import keep_status_whole, note_extensions
+from joiner.controllers.nodeclass.lookup import Lookup, Unresolved
 from joiner.kube.errors import Conflict, NotFound
 from joiner.launch.userdata import ignored_settings
 from joiner.launch.validation import launchable, problem
