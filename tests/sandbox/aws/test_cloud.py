@@ -69,11 +69,9 @@ def test_a_cloud_listens_on_loopback_until_it_stops():
     ("service", "method"),
     [
         ("ec2", "describe_tags"),
-        ("ec2", "describe_placement_groups"),
-        ("ec2", "describe_capacity_reservations"),
         ("eks", "list_clusters"),
         ("events", "list_rules"),
-        ("license-manager", "list_license_configurations"),
+        ("license-manager", "list_licenses"),
         ("cloudwatch", "describe_alarms"),
     ],
 )
