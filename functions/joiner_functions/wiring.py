@@ -1,6 +1,5 @@
 """What the handlers share. Clients and caches are built once for each execution environment."""
 
-import gc
 import threading
 import time
 import warnings
@@ -23,8 +22,6 @@ metrics = Metrics(namespace=NAMESPACE, service=SERVICE)
 _metrics_lock = threading.Lock()
 # Most invocations have nothing to count.
 warnings.filterwarnings("ignore", "No application metrics to publish")
-# At its usual pace the collector goes through a long list again and again as it grows, and doubles the time to read it.
-gc.set_threshold(20_000, 5, 10)
 
 Handler = TypeVar("Handler", bound=Callable[[Any, LambdaContext], Any])
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from joiner.api.namespaces import LimitRange, Namespace
-from joiner.api.pod import PodSpec
+from joiner.api.pod import Affinity
 from joiner.api.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.cluster.snapshot import Snapshot
 from joiner.kube.client import Kube
@@ -15,7 +15,9 @@ def with_what_pods_need(kube: Kube, snapshot: Snapshot) -> Snapshot:
     daemons = [each.spec.template.spec for each in snapshot.daemon_sets]
     if any(map(takes_defaults, daemons)):
         snapshot = replace(snapshot, limit_ranges=kube.list(LimitRange))
-    if any(map(_selects_namespaces, (*daemons, *(pod.spec for pod in snapshot.pods)))):
+    specs = (*daemons, *(pod.spec for pod in snapshot.pods))
+    # Replicas mostly share one object.
+    if any(map(_selects_namespaces, {id(each.affinity): each.affinity for each in specs}.values())):
         snapshot = replace(snapshot, namespaces=kube.list(Namespace))
     if any(map(has_claims, snapshot.pods)):
         # Claims before volumes, so that a claim which is seen bound has its volume listed.
@@ -29,8 +31,8 @@ def with_what_pods_need(kube: Kube, snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def _selects_namespaces(spec: PodSpec) -> bool:
-    sides = filter(None, (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity) if spec.affinity else ())
+def _selects_namespaces(affinity: Affinity | None) -> bool:
+    sides = filter(None, (affinity.pod_affinity, affinity.pod_anti_affinity) if affinity else ())
     terms = (term for side in sides for term in (*side.required, *(each.pod_affinity_term for each in side.preferred)))
     selectors = (term.namespace_selector for term in terms)
     return any(each and (each.match_labels or each.match_expressions) for each in selectors)

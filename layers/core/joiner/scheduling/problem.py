@@ -20,7 +20,7 @@ from joiner.api.taints import Taint
 from joiner.api.workloads import DaemonSet
 from joiner.catalog.types import InstanceType
 from joiner.scheduling.peers import Label, Peers, required_anti_affinity
-from joiner.scheduling.requests import HostPort, host_ports, pod_requests
+from joiner.scheduling.requests import HostPort, host_ports, known_requests
 
 # In a pool's limits and usage, the number of nodes.
 NODES = "nodes"
@@ -89,7 +89,7 @@ class ExistingNode:
 
     @cached_property
     def free(self) -> Resources:
-        return subtract(self.allocatable, total(pod_requests(pod.spec) for pod in self.residents))
+        return subtract(self.allocatable, total(known_requests(pod.spec) for pod in self.residents))
 
     @cached_property
     def ports(self) -> list[HostPort]:
@@ -107,7 +107,7 @@ class ExistingNode:
     def anti_affinity(self) -> dict[Label | None, list[tuple[Pod, str, Peers]]]:
         """Each resident's required terms (owner, topology key, peers), under the anchors of their peers."""
         found = defaultdict(list)
-        for pod in self.residents:
+        for pod in (each for each in self.residents if each.spec.affinity):
             for key, peers in required_anti_affinity(pod):
                 for anchor in peers.anchors:
                     found[anchor].append((pod, key, peers))

@@ -1,6 +1,6 @@
 """What a pod takes from its node, as Kubernetes computes it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from joiner.api.namespaces import LimitRange
@@ -8,6 +8,10 @@ from joiner.api.pod import Container, PodSpec, ResourceRequirements
 from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Parsed, Resources, largest, total
 
 ANY_ADDRESS = "0.0.0.0"
+
+# Each entry holds its spec, so that no other object can come to have an id that is in its key.
+_known: dict[tuple[int, int], tuple[PodSpec, Resources]] = {}
+_MOST_KNOWN = 10_000
 
 
 class HostPort(NamedTuple):
@@ -32,6 +36,18 @@ def pod_requests(spec: PodSpec) -> Resources:
         requests = total((requests, spec.overhead))
     requests[PODS] = 1
     return requests if all(requests.values()) else {name: amount for name, amount in requests.items() if amount}
+
+
+def known_requests(spec: PodSpec) -> Mapping[str, int]:
+    """`pod_requests`, worked out once for the replicas that share their containers."""
+    if spec.resources or spec.overhead:
+        return pod_requests(spec)
+    key = id(spec.containers), id(spec.init_containers)
+    if (found := _known.get(key)) is None:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        found = _known[key] = spec, pod_requests(spec)
+    return found[1]
 
 
 def _is_huge(resource: str) -> bool:

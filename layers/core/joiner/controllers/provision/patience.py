@@ -51,7 +51,8 @@ def count_misses(backoff: Backoff, snapshot: Snapshot, plan: Plan) -> Backoff:
     again = {pod.metadata.uid: pod for node in plan.nodes for pod in node.pods if not pod.spec.node_name}
     for member in snapshot.members.values():
         created, ready = member.claim.metadata.creation_timestamp, member.initialized_at
-        if not created or not ready or member.workloads or not (placement := Placement.if_readable(member.claim)):
+        in_use = any(pod.is_workload for pod in member.pods)
+        if not created or not ready or in_use or not (placement := Placement.if_readable(member.claim)):
             continue
         for workload in {workload_of(again[uid]) for uid in placement.pods if uid in again}:
             known = misses.get(workload, Misses(count=0, last=0))
