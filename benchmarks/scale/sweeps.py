@@ -12,6 +12,7 @@ from joiner.controllers.sweep.duties import _DUTIES
 
 _STEADY_RUNS = 3
 _MOST_SETTLING = 10
+_MOST_TRIES = 3
 # `provision` stops writing 10 s before its deadline.
 _PASS_SECONDS = 20
 # Added to the time that the reads take, for the sweep that is short of time.
@@ -90,10 +91,15 @@ def _proposes_removal(rig: Rig) -> bool:
 
 def _pass(rig: Rig) -> Iterator[Figure]:
     with Function(rig, "provision") as provision:
-        # With time to spare, so that a pass which is too slow has a figure.
-        runs = [launch_one(rig, provision, seconds=300) for _ in range(2)]
+        event, before, tries = rig.hint_for_a_new_pod(), len(rig.sandbox.cloud.instances()), []
+        # A cold function that runs out of time keeps what it has parsed, and sends the message again.
+        while len(rig.sandbox.cloud.instances()) == before and len(tries) <= _MOST_TRIES:
+            tries.append(provision.invoke(event))
+        warm = launch_one(rig, provision)
         provision.profile(rig.hint_for_a_new_pod(), "provision-5000")
-    for name, run in zip(("cold", "warm"), runs, strict=True):
-        split = f"{run.cpu:.1f} s of CPU, {run.waited:.1f} s of waiting"
-        yield Figure(f"Pass for one pod, {name}", provision.on_lambda(run), "s", _PASS_SECONDS, split)
-    yield Figure("Pass, peak memory", runs[-1].megabytes, "MB", provision.shape.memory)
+    timeout, took = provision.shape.timeout, ", ".join(f"{run.wall:.1f} s" for run in tries)
+    yield Figure("Pass for one pod, cold: invocations", len(tries), most=_MOST_TRIES, note=took)
+    yield Figure("  the longest", max(map(provision.on_lambda, tries)), "s", timeout)
+    split = f"{warm.cpu:.1f} s of CPU, {warm.waited:.1f} s of waiting"
+    yield Figure("Pass for one pod, warm", provision.on_lambda(warm), "s", _PASS_SECONDS, split)
+    yield Figure("Pass, peak memory", warm.megabytes, "MB", provision.shape.memory)

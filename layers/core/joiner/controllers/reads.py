@@ -1,5 +1,6 @@
 """Reading the cluster. Pools and claims of other providers, such as EKS Auto Mode, are left out."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -69,14 +70,17 @@ def pods_on(ctx: Context, node: Node) -> list[Pod]:
 
 
 def snapshot(ctx: Context, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
-    return read_snapshot(ctx.kube, ctx.now(), supply, known_claims)
+    """Raises OutOfTime at the context's deadline."""
+    return read_snapshot(ctx.kube, ctx.now(), supply, known_claims, ctx.deadline)
 
 
-def read_snapshot(kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
+def read_snapshot(
+    kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim], until: float = math.inf
+) -> Snapshot:
     """The claims were read first, so a node can only be further along than its claim says."""
-    nodes = kube.list(Node, keep=True)
+    nodes = kube.list(Node, keep=True, until=until)
     # One list is one moment, so no pod shows as both pending and bound, or as neither.
-    pods = kube.list(Pod, fields=_UNFINISHED, keep=True)
+    pods = kube.list(Pod, fields=_UNFINISHED, keep=True, until=until)
     found = Snapshot(
         now=now,
         supply=supply,

@@ -2,6 +2,7 @@
 
 import builtins
 import json
+import math
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from kubernetes.client import ApiClient
 from kubernetes.client.exceptions import ApiException
 
 from joiner.api.base import Json, KubeObject
-from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, Unreachable
+from joiner.kube.errors import Busy, Conflict, KubeError, NotFound, OutOfTime, Unreachable
 from joiner.kube.pages import Listing, OnUnreadable, parse
 
 T = TypeVar("T", bound=KubeObject)
@@ -70,16 +71,22 @@ class Kube:
         fields: str = "",
         on_unreadable: OnUnreadable | None = None,
         keep: bool = False,
+        until: float = math.inf,
     ) -> builtins.list[T]:
         """Every match or an error, never part of a list. `on_unreadable` is told of objects to leave out.
 
         With `keep`, later lists of the kind reuse each object for as long as the server sends the same bytes for it.
+        No further page is asked for after the time `until`.
         """
         path = _path(kind.API_VERSION, kind.PLURAL, namespace)
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
         listing = Listing(kind, self._kept.get(kind, {}), on_unreadable)
         while token := listing.add(self.request("GET", path, query=query)):
             query["continue"] = token
+            if time.time() > until:
+                if keep:
+                    self._kept[kind] = max(listing.by_content, self._kept.get(kind, {}), key=len)
+                raise OutOfTime(0, f"the time ran out after {len(listing.items)} {kind.PLURAL}")
         if keep:
             self._kept[kind] = listing.by_content
         return listing.items

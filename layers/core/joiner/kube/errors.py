@@ -26,3 +26,7 @@ class Unreachable(KubeError):
 
 class Unreadable(KubeError):
     """An object does not fit Joiner's model of it."""
+
+
+class OutOfTime(KubeError):
+    """The cluster could not be read in the time given. What was parsed is kept, so the next try gets further."""

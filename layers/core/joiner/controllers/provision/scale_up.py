@@ -20,7 +20,7 @@ from joiner.controllers.provision import patience
 from joiner.controllers.provision.claims import Written, create
 from joiner.controllers.supply import read_supply, with_instance_types
 from joiner.disruption.moves import staying
-from joiner.kube.errors import NotFound
+from joiner.kube.errors import NotFound, OutOfTime
 from joiner.scheduling.plan import Plan
 from joiner.store.backoff import Backoff
 
@@ -47,6 +47,9 @@ def scale_up(ctx: Context) -> Written:
     plan = _plan(ctx, snapshot, backoff)
     if (counted := patience.count_misses(backoff, snapshot, plan)) != backoff:
         plan = _plan(ctx, snapshot, counted)
+    if plan.nodes and ctx.seconds_left() <= 0:
+        # Or the pass would count as fruitless, and its pods be left to rest.
+        raise OutOfTime(0, "the time ran out before any claim was made")
     nodes = health.rationed(plan.nodes, snapshot)[: ctx.settings.max_claims_per_pass]
     created = create(ctx, nodes, new_claims(nodes, supply))
     _stick(ctx, snapshot, plan, pinned)

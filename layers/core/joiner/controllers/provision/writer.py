@@ -11,7 +11,7 @@ from joiner.controllers.hints import wake_provision
 from joiner.controllers.provision.claims import launch_new
 from joiner.controllers.provision.commit import commit
 from joiner.controllers.provision.scale_up import scale_up
-from joiner.kube.errors import Unreachable
+from joiner.kube.errors import OutOfTime, Unreachable
 from joiner.store import lease
 
 # A write begun later than this before the deadline might land after another holder's reads.
@@ -32,6 +32,12 @@ def handle(ctx: Context, message: ProvisionHint | DisruptionProposal) -> None:
         return
     try:
         written = scale_up(writing) if isinstance(message, ProvisionHint) else commit(writing, message)
+    except OutOfTime as error:
+        # Running into Lambda's timeout would lose the memory, and a cold function would never get through.
+        ctx.log.warning("The cluster is too large to read in one try; trying again", cause=str(error))
+        lease.release(ctx.table, held)
+        _send_again(ctx, message)
+        return
     except Exception as error:
         # A write whose reply was lost may yet land, so after one the lease is left to run out.
         if not isinstance(error, Unreachable):
