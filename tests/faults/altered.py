@@ -11,16 +11,17 @@ from datetime import timedelta
 from joiner.aws import instances
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member
-from joiner.controllers import evacuation
+from joiner.controllers import evacuation, instance_types
 from joiner.controllers.lifecycle import launch
 from joiner.disruption import budgets, garbage
 from joiner.store import lease, timers
 from joiner.store.launches import Launch
 
 
-def short_creator_wait():
-    """Not a protocol: how long a claim with no launch record is left to the invocation that created it."""
+def short_waits():
+    """Not protocols: how long a new claim is left to its creator, and a `refresh` that died is waited for."""
     launch._CREATOR_LIVES = timedelta(seconds=4)
+    instance_types._ASK_FOR_REFRESH_EVERY = timedelta(seconds=20)
 
 
 def no_lease():

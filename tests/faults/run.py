@@ -34,7 +34,7 @@ class Verdict:
 def run_seed(sandbox, seed):
     """The sandbox must have just been reset."""
     script, began = script_for(seed), time.monotonic()
-    alterations = () if script.real_deadlines else ("short_creator_wait",)
+    alterations = () if script.real_deadlines else ("short_waits",)
     with staged(sandbox, *alterations, real_deadlines=script.real_deadlines) as stage:
         stage.launch_foreigners()
         chaos = Chaos(stage, script)

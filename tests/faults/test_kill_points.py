@@ -93,7 +93,7 @@ def test_a_launch_that_is_killed_around_any_write_ends_with_one_instance_for_eac
 
 
 def test_a_batch_that_is_recovered_from_its_tags_is_paired_as_it_was_at_first(sandbox):
-    with staged(sandbox, "short_creator_wait") as stage:
+    with staged(sandbox, "short_waits") as stage:
         cluster.by_hand(sandbox, "provision", "lifecycle", "sweep")
         sandbox.kubelets.never_join()
         stage.apply(node_class(), POOL, deployment(replicas=5))
