@@ -21,13 +21,19 @@ from joiner.kube.errors import Unreadable
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
-def claims(ctx: Context, selector: str = "") -> list[NodeClaim]:
-    return [claim for claim in ctx.kube.list(NodeClaim, labels=selector, keep=not selector) if is_ours(claim)]
+def claims(ctx: Context, selector: str = "", *, not_older_than: str = "") -> list[NodeClaim]:
+    found = ctx.kube.list(NodeClaim, labels=selector, keep=not selector, not_older_than=not_older_than)
+    return [claim for claim in found if is_ours(claim)]
 
 
 def claim_of_instance(ctx: Context, instance_id: str) -> NodeClaim | None:
+    labelled = f"{labels.INSTANCE_ID}={instance_id}"
+    # The API server's cache will do for the name. Only an absence takes a current list.
+    for cached in claims(ctx, labelled, not_older_than="0"):
+        if (claim := ctx.kube.get(NodeClaim, cached.name)) and claim.metadata.uid == cached.metadata.uid:
+            return claim
     # Karpenter's claims lack the label until the first sweep after it stops.
-    found = claims(ctx, f"{labels.INSTANCE_ID}={instance_id}") or claims(ctx, f"!{labels.INSTANCE_ID}")
+    found = claims(ctx, labelled) or claims(ctx, f"!{labels.INSTANCE_ID}")
     return next(
         (claim for claim in found if instance_id in (claim.instance_id, claim.labels.get(labels.INSTANCE_ID))), None
     )
@@ -40,9 +46,12 @@ def node_of(ctx: Context, claim: NodeClaim) -> Node | None:
     if claim.status.node_name:
         named = ctx.kube.get(Node, claim.status.node_name)
         return named if named and named.instance_id == claim.instance_id else None
-    # The label goes on last, so every node that a claim has yet to name is in this short list.
-    joining = ctx.kube.list(Node, labels=f"!{labels.INITIALIZED}")
-    return next((node for node in joining if node.instance_id == claim.instance_id), None)
+    return next((node for node in joining_nodes(ctx) if node.instance_id == claim.instance_id), None)
+
+
+def joining_nodes(ctx: Context) -> list[Node]:
+    """The label goes on last, so every node that a claim has yet to name is among these."""
+    return ctx.kube.list(Node, labels=f"!{labels.INITIALIZED}")
 
 
 def pool_of(ctx: Context, claim: NodeClaim) -> NodePool | None:

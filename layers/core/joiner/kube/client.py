@@ -24,6 +24,7 @@ FIELD_MANAGER = "joiner"
 _PAGE_SIZE = 500
 _TIMEOUT = (3.0, 15.0)
 _ATTEMPTS = 4
+_CACHE_BEHIND = 504
 _ERRORS: dict[int, type[KubeError]] = {404: NotFound, 409: Conflict, 429: Busy}
 
 
@@ -72,16 +73,20 @@ class Kube:
         on_unreadable: OnUnreadable | None = None,
         keep: bool = False,
         until: float = math.inf,
+        not_older_than: str = "",
     ) -> builtins.list[T]:
         """Every match or an error, never part of a list. `on_unreadable` is told of objects to leave out.
 
         With `keep`, later lists of the kind reuse each object for as long as the server sends the same bytes for it.
         No further page is asked for after the time `until`.
+
+        Given a resource version, or "0" for any, the API server answers from its cache. For a list that is current, it
+        may have to decode every stored object of the kind, however few match.
         """
         path = _path(kind.API_VERSION, kind.PLURAL, namespace)
         query = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE_SIZE)}
         listing = Listing(kind, self._kept.get(kind, {}), on_unreadable)
-        while token := listing.add(self.request("GET", path, query=query)):
+        while token := listing.add(self._page(path, query, not_older_than)):
             query["continue"] = token
             if time.time() > until:
                 if keep:
@@ -169,6 +174,16 @@ class Kube:
             else:
                 break
         raise _ERRORS.get(response.status, KubeError)(response.status, _message(data))
+
+    def _page(self, path: str, query: Mapping[str, str], not_older_than: str) -> bytes:
+        if not_older_than and "continue" not in query:
+            cached = {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+            try:
+                return self.request("GET", path, query={**query, **cached})
+            except KubeError as error:
+                if error.status != _CACHE_BEHIND:
+                    raise
+        return self.request("GET", path, query=query)
 
     def _authorization(self, renew: bool) -> dict[str, str]:
         if self._token:

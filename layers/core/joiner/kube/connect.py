@@ -17,7 +17,8 @@ def _configuration() -> Configuration:
     configuration = Configuration()
     # `Kube` decides what is safe to repeat.
     configuration.retries = 0
-    configuration.connection_pool_maxsize = 16
+    # Eight batches side by side, each binding eight claims.
+    configuration.connection_pool_maxsize = 64
     return configuration
 
 

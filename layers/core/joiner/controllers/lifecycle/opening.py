@@ -43,22 +43,27 @@ def open_in_turn(ctx: Context, claim: NodeClaim, node: Node) -> Outcome:
             return Wait(1)
         _open(ctx, node)
         return claim
-    cohort = f"{labels.COHORT}={claim.labels[labels.COHORT]}"
     arrived = _arrival(claim)
     if arrived is None:
         arrived = int(now)
         claim = ctx.kube.patch(claim, {"metadata": {"labels": {labels.ARRIVED: str(arrived)}}})
     # Each marks itself before it looks, so of two that arrive at once, one at least sees the other.
-    if missing := sum(not each.deleting for each in reads.claims(ctx, f"{cohort},!{labels.ARRIVED}")):
+    if missing := sum(not each.deleting for each in _peers(ctx, claim, arrived=False)):
         latest = arrived
         if now >= arrived + patience:
-            latest = max(_arrival(each) or 0 for each in (claim, *reads.claims(ctx, f"{cohort},{labels.ARRIVED}")))
+            latest = max(_arrival(each) or 0 for each in (claim, *_peers(ctx, claim, arrived=True)))
         if (left := min(latest + patience, arrived + patience * _LONGEST_WAIT) - now) > 0:
             why = f"waiting for {missing} more of the nodes that were planned with it"
             set_conditions(ctx, claim, condition("Initialized", None, "AwaitingOtherNodes", why))
             return Wait(max(left, 1))
-    _open_all(ctx, claim, reads.claims(ctx, f"{cohort},{labels.ARRIVED}"))
+    _open_all(ctx, claim, _peers(ctx, claim, arrived=True))
     return claim
+
+
+def _peers(ctx: Context, claim: NodeClaim, *, arrived: bool) -> list[NodeClaim]:
+    """As of the claim's own last change, or later."""
+    selector = f"{labels.COHORT}={claim.labels[labels.COHORT]},{'' if arrived else '!'}{labels.ARRIVED}"
+    return reads.claims(ctx, selector, not_older_than=claim.metadata.resource_version)
 
 
 def _arrival(claim: NodeClaim) -> int | None:

@@ -7,16 +7,16 @@ from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.taints import UNREGISTERED
-from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
+from joiner.controllers.lifecycle import newcomers
 from joiner.controllers.lifecycle.joining import Joining, search_for_node
 from joiner.controllers.lifecycle.opening import has_cohort
 from joiner.controllers.lifecycle.outcome import Outcome
 
 
 def register(ctx: Context, claim: NodeClaim) -> Outcome:
-    if node := reads.node_of(ctx, claim):
+    if node := newcomers.node_of(ctx, claim):
         return _registered(ctx, claim, node)
     joining = Joining(ctx, claim)
     if not joining.overdue:

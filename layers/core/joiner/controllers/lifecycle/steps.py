@@ -11,6 +11,7 @@ from joiner.controllers import reads
 from joiner.controllers.context import Context
 from joiner.controllers.decisions import tell
 from joiner.controllers.hints import wake_lifecycle
+from joiner.controllers.lifecycle import newcomers
 from joiner.controllers.lifecycle.disrupt import disrupt
 from joiner.controllers.lifecycle.hold import is_held
 from joiner.controllers.lifecycle.initialize import initialize
@@ -41,7 +42,10 @@ def is_unfinished(claim: NodeClaim) -> bool:
 
 def _claim_behind(ctx: Context, node_name: str) -> str | None:
     node = ctx.kube.get(Node, node_name)
-    claim = reads.claim_of_instance(ctx, node.instance_id) if node and node.instance_id else None
+    if node is None or node.instance_id is None:
+        return None
+    newcomers.remember(ctx, node)
+    claim = reads.claim_of_instance(ctx, node.instance_id)
     return claim.name if claim else None
 
 
