@@ -11,7 +11,7 @@ from datetime import timedelta
 from joiner.aws import instances
 from joiner.cluster import demand
 from joiner.cluster.snapshot import Member
-from joiner.controllers import evacuation, instance_types
+from joiner.controllers import evacuation, instance_types, reads
 from joiner.controllers.lifecycle import launch
 from joiner.disruption import budgets, garbage
 from joiner.store import lease, timers
@@ -43,6 +43,17 @@ def no_sparing_by_launch_id():
     garbage.unclaimed = lambda found, claims, **when: unclaimed(
         found, [each for each in claims if each.status.provider_id], **when
     )
+
+
+def no_claims_read_after_instances():
+    read, unclaimed, earlier = reads.claims, garbage.unclaimed, []
+
+    def read_and_keep(ctx, *selector, **options):
+        earlier[:] = read(ctx, *selector, **options)
+        return list(earlier)
+
+    reads.claims = read_and_keep
+    garbage.unclaimed = lambda found, _, **when: unclaimed(found, earlier, **when)
 
 
 def no_ownership_check():

@@ -68,6 +68,21 @@ def a_sweep_while_in_doubt(stage):
     stage.sandbox.invoke("sweep")
 
 
+def a_launch_during_a_sweep(stage):
+    sandbox, due = stage.sandbox, [True]
+    sandbox.tune(consistency_seconds=0)
+    sandbox.kubelets.never_join()
+    pending(stage, 1)
+
+    def overtake(_):
+        if due and due.pop():
+            cluster.provision(sandbox)
+
+    sandbox.cloud.faults.before("DescribeInstances", overtake)
+    sandbox.invoke("sweep")
+    assert len(sandbox.cloud.instances(all=True)) == 1
+
+
 def a_sweep_among_strangers(stage):
     sandbox = stage.sandbox
     sandbox.tune(consistency_seconds=0)
@@ -126,6 +141,7 @@ HOLES = {
     "no_replay": (a_lost_reply, "one instance"),
     "no_finalizer_in_doubt": (a_claim_deleted_in_doubt, "leak"),
     "no_sparing_by_launch_id": (a_sweep_while_in_doubt, "termination"),
+    "no_claims_read_after_instances": (a_launch_during_a_sweep, "termination"),
     "no_ownership_check": (a_sweep_among_strangers, "termination"),
     "no_size_before_launch": (a_second_pod_while_throttled, "limit"),
     "no_marks_in_budgets": (sweeps_during_a_move, "budget"),

@@ -30,7 +30,9 @@ def claim_of_instance(ctx: Context, instance_id: str) -> NodeClaim | None:
     labelled = f"{labels.INSTANCE_ID}={instance_id}"
     # The API server's cache will do for the name. Only an absence takes a current list.
     for cached in claims(ctx, labelled, not_older_than="0"):
-        if (claim := ctx.kube.get(NodeClaim, cached.name)) and claim.metadata.uid == cached.metadata.uid:
+        claim = ctx.kube.get(NodeClaim, cached.name)
+        # Until its status names the instance, a claim can be labelled with another.
+        if claim and instance_id == (claim.instance_id or claim.labels.get(labels.INSTANCE_ID)):
             return claim
     # Karpenter's claims lack the label until the first sweep after it stops.
     found = claims(ctx, labelled) or claims(ctx, f"!{labels.INSTANCE_ID}")

@@ -8,6 +8,7 @@ from joiner.controllers.context import Context
 _REMEMBERED_SECONDS = 60
 # A list is used again for a second for each so many nodes in it, so a short one never is.
 _NODES_A_SECOND = 50
+_LONGEST_REUSE_SECONDS = 10
 _LIST = "newcomers"
 
 
@@ -26,7 +27,7 @@ def node_of(ctx: Context, claim: NodeClaim) -> Node | None:
     joining = reads.joining_nodes(ctx)
     for each in joining:
         remember(ctx, each)
-    ctx.cache.put(_LIST, True, len(joining) // _NODES_A_SECOND)
+    ctx.cache.put(_LIST, True, min(len(joining) // _NODES_A_SECOND, _LONGEST_REUSE_SECONDS))
     return next((each for each in joining if each.instance_id == claim.instance_id), None)
 
 

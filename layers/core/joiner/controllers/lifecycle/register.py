@@ -7,6 +7,7 @@ from joiner.api.base import condition
 from joiner.api.node import Node
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.taints import UNREGISTERED
+from joiner.controllers import reads
 from joiner.controllers.conditions import set_conditions
 from joiner.controllers.context import Context
 from joiner.controllers.lifecycle import newcomers
@@ -21,7 +22,7 @@ def register(ctx: Context, claim: NodeClaim) -> Outcome:
     joining = Joining(ctx, claim)
     if not joining.overdue:
         return joining.wait(longest=15)
-    if node := search_for_node(ctx, claim):
+    if node := reads.node_of(ctx, claim) or search_for_node(ctx, claim):
         return _registered(ctx, claim, node)
     advice = "check the node role's access entry, the route to the cluster's endpoint, and the user data"
     return joining.give_up("RegistrationTimedOut", "did not join the cluster", advice)
