@@ -5,12 +5,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
 
 import yaml
 from pydantic import ValidationError
 
-from joiner.api.base import Json, KubeObject
+from joiner.api.base import Json
 from joiner.api.gated import CapacityBuffer, NodeOverlay
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodeclass import EC2NodeClass
@@ -28,8 +27,6 @@ from joiner.kube.pages import OnUnreadable, causes
 from joiner.kube.signals import read_pauses
 from joiner_cli.console import Failure, warn
 from joiner_cli.supply import supply_of
-
-T = TypeVar("T", bound=KubeObject)
 
 
 @contextmanager
@@ -60,7 +57,7 @@ def read_cluster(kube: Kube, catalog: Catalog | None = None) -> Snapshot:
             "the cluster does not serve NodePool, NodeClaim and EC2NodeClass at v1; it needs Joiner or Karpenter 1.x"
         ) from None
     supply = supply_of(pools, classes, catalog or bundled(), pauses=_pauses(kube))
-    gated = _if_served(kube, NodeOverlay), _if_served(kube, CapacityBuffer)
+    gated = kube.list_if_served(NodeOverlay), kube.list_if_served(CapacityBuffer)
     return read_snapshot(kube, datetime.now(UTC), replace(supply, unheeded=unheeded(supply, *gated)), claims)
 
 
@@ -72,13 +69,6 @@ def _pauses(kube: Kube) -> Pauses:
             raise
         warn(f"cannot tell whether Joiner is paused: {error.message}")
         return Pauses()
-
-
-def _if_served(kube: Kube, kind: type[T]) -> list[T]:
-    try:
-        return kube.list(kind)
-    except NotFound:
-        return []
 
 
 def _skipping(kind: str) -> OnUnreadable:

@@ -8,12 +8,11 @@ from joiner.api.nodeclass import EC2NodeClass
 from joiner.api.requirements import Requirements
 from joiner.aws import discovery
 from joiner.aws.images import images
+from joiner.controllers.nodeclass.discovery import FEW_ADDRESSES
 from joiner_cli.operate.doctor.access import role_arn
 from joiner_cli.operate.doctor.patient import Fault, NotApplicable, Patient
 
 _SPOT_ROLE = "AWSServiceRoleForEC2Spot"
-# The VPC CNI takes about this many for the first interface of a small node.
-_FEW_ADDRESSES = 16
 
 
 def selectors(patient: Patient) -> Iterator[Fault]:
@@ -74,7 +73,7 @@ def subnet_addresses(patient: Patient) -> Iterator[Fault]:
             discovery.subnets(patient.aws, node_class.spec.subnet_selector_terms), key=lambda each: each[1]
         )
         for zone, (subnet, free) in sorted({each[0].zone: each for each in by_room}.items()):
-            if free < _FEW_ADDRESSES:
+            if free < FEW_ADDRESSES:
                 yield Fault(
                     f"the roomiest subnet of EC2NodeClass {node_class.name} in {zone}, {subnet.id}, has {free} free "
                     "addresses",

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -26,7 +25,6 @@ from joiner.controllers.nodeclass.status import ensure_resolved
 from joiner.kube.errors import Conflict, NotFound
 from joiner.kube.pages import OnUnreadable, causes
 
-T = TypeVar("T", bound=KubeObject)
 Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]
 
 
@@ -50,7 +48,9 @@ def with_instance_types(ctx: Context, supply: Supply) -> Supply:
 
 def with_unheeded(ctx: Context, supply: Supply) -> Supply:
     """For whoever would disrupt a node. Launches do without these two reads."""
-    return replace(supply, unheeded=unheeded(supply, _if_defined(ctx, NodeOverlay), _if_defined(ctx, CapacityBuffer)))
+    return replace(
+        supply, unheeded=unheeded(supply, ctx.kube.list_if_served(NodeOverlay), ctx.kube.list_if_served(CapacityBuffer))
+    )
 
 
 def publish_support(ctx: Context, supply: Supply) -> None:
@@ -70,14 +70,6 @@ def publish_usage(ctx: Context, supply: Supply, claims: Sequence[NodeClaim]) -> 
             with suppress(NotFound):
                 status = {"nodes": used["nodes"], "resources": dropped | format_resources(used)}
                 ctx.kube.patch_status(pool, status, locked=False)
-
-
-def _if_defined(ctx: Context, kind: type[T]) -> list[T]:
-    try:
-        return ctx.kube.list(kind)
-    except NotFound:
-        # Without the CRD there can be none.
-        return []
 
 
 def _resolved(ctx: Context, node_class: EC2NodeClass, resolve: Resolver) -> EC2NodeClass:

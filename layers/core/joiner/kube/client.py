@@ -96,6 +96,13 @@ class Kube:
             self._kept[kind] = listing.by_content
         return listing.items
 
+    def list_if_served(self, kind: type[T]) -> builtins.list[T]:
+        """Without its CRD there can be none of a kind."""
+        try:
+            return self.list(kind)
+        except NotFound:
+            return []
+
     def create(self, kind: type[T], body: Json) -> T:
         path = _path(kind.API_VERSION, kind.PLURAL, body["metadata"].get("namespace", ""))
         manifest = {"apiVersion": kind.API_VERSION, "kind": kind.KIND, **body}

@@ -13,7 +13,7 @@ from joiner.controllers.nodeclass.lookup import Found, Lookup, require
 from joiner.launch.tags import profile_path, profile_tags
 
 # The VPC CNI takes about this many for the first interface of a small node.
-_FEW_ADDRESSES = 16
+FEW_ADDRESSES = 16
 
 
 def _subnets(ctx: Context, node_class: EC2NodeClass) -> Found:
@@ -24,8 +24,8 @@ def _subnets(ctx: Context, node_class: EC2NodeClass) -> Found:
     room.count_addresses(ctx, node_class.name, free)
     subnets = tuple(subnet for subnet, _ in found)
     # Without the counts, which would rewrite the status every minute.
-    low = [f"{subnet.id} ({subnet.zone})" for subnet, count in found if count < _FEW_ADDRESSES]
-    return Found(subnets, f"fewer than {_FEW_ADDRESSES} free addresses in {', '.join(low)}" if low else "")
+    low = [f"{subnet.id} ({subnet.zone})" for subnet, count in found if count < FEW_ADDRESSES]
+    return Found(subnets, f"fewer than {FEW_ADDRESSES} free addresses in {', '.join(low)}" if low else "")
 
 
 def _security_groups(ctx: Context, node_class: EC2NodeClass) -> Found:
