@@ -69,15 +69,14 @@ class FakeApiServer:
         budgets.keep_status(self.objects)
 
     def connect(self):
-        api = SimpleNamespace(configuration=SimpleNamespace(host=ENDPOINT), rest_client=self)
-        return Kube(api, lambda _: "token", clock=self._clock)
+        return Kube(SimpleNamespace(host=ENDPOINT, send=self.request, credentials=lambda _: {}), clock=self._clock)
 
     def refuse(self, resource, *methods, name=None, status=403, message="denied", times=float("inf")):
         """Until `lift()` is called on the result. `resource` is as RBAC writes it: `nodes` or `pods/eviction`."""
         self._refusals.append(Refusal(resource, methods or ("POST", "PATCH", "DELETE"), name, status, message, times))
         return self._refusals[-1]
 
-    def request(self, method, url, headers, body, **_):
+    def request(self, method, url, headers, body, _timeout=None):
         parts = urlsplit(url)
         with self._lock:
             if method == "GET":
@@ -90,7 +89,7 @@ class FakeApiServer:
             except Status as refusal:
                 code, reply = refusal.code, {"kind": "Status", "code": refusal.code, "message": str(refusal)}
         data = json.dumps(reply).encode()
-        return SimpleNamespace(status=code, read=lambda: data, getheader=lambda _, default=None: default)
+        return SimpleNamespace(status=code, read=lambda: data, headers={})
 
     def _serve(self, method, path, query, headers, body):
         if "dryRun" in query:

@@ -1,27 +1,21 @@
 """A typed client over the Kubernetes API, through EKS or a kubeconfig. It parses replies straight into slim models."""
 
-import base64
 import builtins
 import json
-import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
-from kubernetes.client import ApiClient, Configuration
-from kubernetes.client.exceptions import ApiException
-from kubernetes.config import ConfigException, load_kube_config
-from urllib3.util import create_urllib3_context
 
 from joiner.api.base import Json, KubeObject
 from joiner.api.clock import SYSTEM_CLOCK, Clock, Deadline
 from joiner.api.cluster import ClusterInfo
 from joiner.api.ids import RANDOM_IDS
 from joiner.aws.client import Aws
-from joiner.aws.eks import ClusterToken
+from joiner.kube.connection import Connection, through_eks, through_kubeconfig
 from joiner.kube.errors import Conflict, KubeError, NotFound, OutOfTime, Unanswered, Unreachable, error_for
 from joiner.kube.pages import Listing, OnUnreadable, parse
 
@@ -52,23 +46,14 @@ def _manifest_path(manifest: Json) -> str:
 
 
 class Kube:
-    def __init__(
-        self,
-        api: ApiClient,
-        token: Callable[[bool], str] | None = None,
-        *,
-        writes: bool = True,
-        clock: Clock = SYSTEM_CLOCK,
-    ) -> None:
-        """`token(renew)` gives a bearer token; without it, the client's own configuration signs in."""
-        self._api = api
-        self._token = token
+    def __init__(self, connection: Connection, *, writes: bool = True, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._connection = connection
         self._writes = writes
         self._clock = clock
         self._kept: dict[type[KubeObject], Mapping[bytes, Any]] = {}
 
     def read_only(self) -> "Kube":
-        reader = Kube(self._api, self._token, writes=False, clock=self._clock)
+        reader = Kube(self._connection, writes=False, clock=self._clock)
         reader._kept = self._kept
         return reader
 
@@ -180,17 +165,17 @@ class Kube:
     ) -> bytes:
         if method != "GET" and not self._writes:
             raise KubeError(0, f"{method} {path}: this client only reads")
-        url = f"{self._api.configuration.host}{path}"
+        url = f"{self._connection.host}{path}"
         if given := {key: value for key, value in (query or {}).items() if value}:
             url += f"?{urlencode(given)}"
         renew = False
         for attempt in range(1, _ATTEMPTS + 1):
             headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": content_type}
-            headers |= {"User-Agent": FIELD_MANAGER} | self._authorization(renew)
+            headers |= {"User-Agent": FIELD_MANAGER} | self._connection.credentials(renew)
             try:
-                response = self._api.rest_client.request(method, url, headers, body, _request_timeout=_TIMEOUT)
+                response = self._connection.send(method, url, headers, body, _TIMEOUT)
                 data: bytes = response.read()
-            except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            except (urllib3.exceptions.HTTPError, OSError) as error:
                 # Lambda drops idle connections while frozen. Every write here is safe to repeat once.
                 if attempt > 1:
                     failure = Unreachable if method == "GET" else Unanswered
@@ -201,7 +186,7 @@ class Kube:
             if response.status == 401 and not renew:
                 renew = True
             elif response.status == 429 and wait_if_busy and attempt < _ATTEMPTS:
-                wait = response.getheader("Retry-After", "1")
+                wait = response.headers.get("Retry-After", "1")
                 self._clock.sleep(min(int(wait) if wait.isdigit() else 1, 2) * RANDOM_IDS.jitter(0.5, 1.5))
             else:
                 break
@@ -216,11 +201,6 @@ class Kube:
                 if error.status != _CACHE_BEHIND:
                     raise
         return self.request("GET", path, query=query)
-
-    def _authorization(self, renew: bool) -> dict[str, str]:
-        if self._token:
-            return {"Authorization": f"Bearer {self._token(renew)}"}
-        return {each["key"]: each["value"] for each in self._api.configuration.auth_settings().values()}
 
     def _patch(self, obj: T, subresource: str, changes: Json, locked: bool) -> T:
         # The uid keeps the patch off a successor of the same name.
@@ -240,39 +220,9 @@ def _message(data: bytes) -> str:
         return data[:300].decode(errors="replace")
 
 
-def _configuration() -> Configuration:
-    configuration = Configuration()
-    # `Kube` decides what is safe to repeat.
-    configuration.retries = 0
-    # Eight batches side by side, each binding eight claims.
-    configuration.connection_pool_maxsize = 64
-    return configuration
-
-
-def _client(configuration: Configuration) -> ApiClient:
-    """Verifies chain and host. Python 3.13's default also demands extensions that older clusters' certificates lack."""
-    tls = create_urllib3_context(cert_reqs=ssl.CERT_REQUIRED if configuration.verify_ssl else ssl.CERT_NONE)
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if not (configuration.ssl_ca_cert or configuration.ca_cert_data):
-        # urllib3 does this only for a context of its own.
-        tls.load_default_certs()
-    client = ApiClient(configuration)
-    # `Configuration` has no field for it.
-    client.rest_client.pool_manager.connection_pool_kw["ssl_context"] = tls
-    return client
-
-
 def connect_eks(aws: Aws, cluster: ClusterInfo) -> Kube:
-    configuration = _configuration()
-    configuration.host = cluster.endpoint
-    configuration.ca_cert_data = base64.b64decode(cluster.certificate_authority).decode()
-    return Kube(_client(configuration), ClusterToken(aws, cluster.name))
+    return Kube(through_eks(aws, cluster))
 
 
 def connect_kubeconfig(path: Path | str | None = None, context: str | None = None) -> Kube:
-    configuration = _configuration()
-    try:
-        load_kube_config(str(path) if path else None, context, configuration, persist_config=False)
-    except (ConfigException, OSError) as error:
-        raise Unreachable(0, f"cannot use the kubeconfig: {error}") from error
-    return Kube(_client(configuration))
+    return Kube(through_kubeconfig(path, context))
