@@ -19,6 +19,8 @@ from joiner_sandbox.processes import Process, ProcessGroup, free_ports, kill, ta
 SERVICE_CIDR = "10.100.0.0/16"
 DNS_ADDRESS = "10.100.0.10"
 START_SECONDS = 180
+# Long, so that a thousand kubelets need not keep renewing their leases. One that dies marks its own node Unknown.
+NODE_GRACE_SECONDS = 3600
 
 
 class ControlPlane:
@@ -155,7 +157,7 @@ class ControlPlane:
             "--kube-api-burst=2000",
         ]
         self._spawn("kube-scheduler", flags)
-        self._spawn("kube-controller-manager", flags)
+        self._spawn("kube-controller-manager", [*flags, f"--node-monitor-grace-period={NODE_GRACE_SECONDS}s"])
 
     def _spawn(self, program: str, flags: list[str]) -> None:
         if not self._group:

@@ -23,13 +23,10 @@ from joiner_sandbox.nodes.volumes import Volumes
 
 log = logging.getLogger(__name__)
 
-# The controller manager gives up on a node after 50 s.
-HEARTBEAT_SECONDS = 15
 RETRY_SECONDS = 0.5
-# Bounded, so that a flood of pods cannot hold up the heartbeats.
+# Bounded, so that a flood of pods cannot hold up the nodes.
 PODS_PER_ROUND = 200
 _ALIVE = ("pending", "running")
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 class Kubelets:
@@ -240,16 +237,8 @@ class Kubelets:
 
     def _heartbeat(self, machine: Machine) -> None:
         self._start_plugins(machine, time.monotonic())
-        path = f"{_LEASES}/{machine.name}?fieldManager=kubelet&force=true"
-        lease = manifests.lease(machine.name, machine.node_uid)
-        self._api.request("PATCH", path, lease, content_type="apply-patch+yaml")
-        now = time.monotonic()
-        if now - machine.beat_at > 2 * HEARTBEAT_SECONDS:
-            machine.in_doubt_until = now + 2 * HEARTBEAT_SECONDS
-        machine.beat_at = now
-        if now < machine.in_doubt_until:
-            self._recover(machine)
-        machine.due = min(now + HEARTBEAT_SECONDS, machine.next_plugin_at(now))
+        machine.renew_lease(self._api, time.monotonic())
+        machine.due = min(machine.lease_at, machine.next_plugin_at(time.monotonic()))
 
     def _start_plugins(self, machine: Machine, now: float) -> None:
         if machine.network_at is not None:
@@ -261,13 +250,6 @@ class Kubelets:
             machine.patch_status(self._api, {"conditions": [manifests.condition("Ready", "True", "KubeletReady")]})
             machine.network_started(now, self.device_seconds)
         machine.start_drivers(self._api, now, gpus_by_dra=self.gpus_by_dra)
-
-    def _recover(self, machine: Machine) -> None:
-        node = self._api.if_found("GET", machine.path)
-        conditions = node["status"].get("conditions", ()) if node else ()
-        if any((each["type"], each.get("reason")) == ("Ready", "NodeStatusUnknown") for each in conditions):
-            machine.patch_status(self._api, {"conditions": [manifests.condition("Ready", "True", "KubeletReady")]})
-            self._restart_pods(machine.name)
 
     def _shut_down(self, machine: Machine) -> None:
         if machine.node_uid and not machine.silent:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from joiner.api.base import Json
 from joiner_sandbox.api_client import ApiClient
 from joiner_sandbox.aws.ec2.instances import SimInstance
+from joiner_sandbox.control_plane import NODE_GRACE_SECONDS
 from joiner_sandbox.nodes import addons, manifests
 from joiner_sandbox.nodes.bootstrap import BootFailure
 from joiner_sandbox.nodes.families import read_user_data
@@ -15,6 +16,7 @@ from joiner_sandbox.nodes.pods import BoundPod
 _REGISTERS_AT = 0.6
 _CSI_NODE_AFTER = 0.2
 _POLL_SECONDS = 0.25
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,8 @@ class Machine:
     network_at: float | None = None
     csi_node_seconds: float = 0
     csi_node_at: float = math.inf
-    beat_at: float = math.inf
-    # Until then, the controller manager may act on a heartbeat that came late.
-    in_doubt_until: float = 0
+    # When the lease is next renewed.
+    lease_at: float = 0
 
     @classmethod
     def launched(cls, instance: SimInstance, now: float, boot_seconds: float, *, realistic: bool) -> "Machine":
@@ -101,6 +102,11 @@ class Machine:
                 addons.publish_gpus(api, self.name, self.node_uid, int(gpus))
             self.patch_status(api, {"capacity": advertised, "allocatable": advertised})
             self.devices_at = math.inf
+
+    def renew_lease(self, api: ApiClient, now: float) -> None:
+        if self.lease_at <= now:
+            addons.apply(api, _LEASES, manifests.lease(self.name, self.node_uid, NODE_GRACE_SECONDS))
+            self.lease_at = now + NODE_GRACE_SECONDS / 4
 
     def patch_status(self, api: ApiClient, status: Json) -> None:
         api.if_found("PATCH", f"{self.path}/status", {"status": status}, content_type="strategic-merge-patch+json")

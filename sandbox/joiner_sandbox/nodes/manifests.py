@@ -48,14 +48,14 @@ def condition(kind: str, status: str, reason: str) -> Json:
     return {"type": kind, "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now}
 
 
-def lease(node_name: str, node_uid: str) -> Json:
+def lease(node_name: str, node_uid: str, seconds: int) -> Json:
     owner = {"apiVersion": "v1", "kind": "Node", "name": node_name, "uid": node_uid}
     renewed = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     return {
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
         "metadata": {"name": node_name, "ownerReferences": [owner]},
-        "spec": {"holderIdentity": node_name, "leaseDurationSeconds": 40, "renewTime": renewed},
+        "spec": {"holderIdentity": node_name, "leaseDurationSeconds": seconds, "renewTime": renewed},
     }
 
 
