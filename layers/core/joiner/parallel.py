@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -15,5 +16,6 @@ def in_parallel(step: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if len(items) < 2:
         return [step(item) for item in items]
     with ThreadPoolExecutor(_THREADS) as pool:
-        futures = [pool.submit(step, item) for item in items]
+        # Each thread keeps to the caller's `until`.
+        futures = [pool.submit(copy_context().run, step, item) for item in items]
     return [future.result() for future in futures]

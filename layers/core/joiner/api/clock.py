@@ -1,6 +1,9 @@
 """The only place that reads the time, so that a test can give the controllers a clock that jumps."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Protocol
@@ -54,3 +57,18 @@ class Deadline:
 
     def earlier_by(self, seconds: float) -> "Deadline":
         return Deadline(self.at - seconds, self.clock)
+
+
+# The adapters begin no call after it, and wait for no answer beyond it.
+CALLS_END: ContextVar[Deadline | None] = ContextVar("calls_end", default=None)
+
+
+@contextmanager
+def until(deadline: Deadline) -> Iterator[None]:
+    """After this time, calls to AWS and the API server raise OutOfTime, between pages and retries too."""
+    outer = CALLS_END.get()
+    token = CALLS_END.set(outer if outer and outer.at < deadline.at else deadline)
+    try:
+        yield
+    finally:
+        CALLS_END.reset(token)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import boto3
 from botocore.config import Config
 
-from joiner.api.clock import Deadline
+from joiner.api.clock import CALLS_END
 from joiner.aws.errors import OutOfTime
 
 # botocore's defaults of 60 s would outlast the functions.
@@ -24,7 +22,6 @@ _CONFIG = Config(
     max_pool_connections=16,
     user_agent_extra="joiner",
 )
-_DEADLINE: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
@@ -40,19 +37,8 @@ if TYPE_CHECKING:
     from mypy_boto3_sts import STSClient
 
 
-@contextmanager
-def until(deadline: Deadline) -> Iterator[None]:
-    """After this time, this thread's calls raise OutOfTime, between pages and retries too."""
-    outer = _DEADLINE.get()
-    token = _DEADLINE.set(outer if outer and outer.at < deadline.at else deadline)
-    try:
-        yield
-    finally:
-        _DEADLINE.reset(token)
-
-
 def _keep_to_deadline(request: Any, **_: object) -> None:
-    if (deadline := _DEADLINE.get()) is None:
+    if (deadline := CALLS_END.get()) is None:
         return
     left = deadline.seconds_left()
     if left <= 0:

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from joiner.api.base import digest
+from joiner.api.clock import until
 from joiner.api.records import Placement
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError
 from joiner.parallel import in_parallel
 from joiner.runtime.context import Context

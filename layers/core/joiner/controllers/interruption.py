@@ -4,10 +4,10 @@ from datetime import timedelta
 
 from joiner.api import labels, metrics
 from joiner.api.base import condition
+from joiner.api.clock import until
 from joiner.api.messages import Move
 from joiner.api.nodeclaim import Interruption, NodeClaim
 from joiner.api.notices import Notice, NoticeKind
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError
 from joiner.aws.instances import Instance
 from joiner.catalog.types import OfferingKey

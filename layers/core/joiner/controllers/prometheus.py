@@ -4,8 +4,8 @@ import hashlib
 import marshal
 from collections.abc import Sequence
 
+from joiner.api.clock import until
 from joiner.api.prometheus import PART_BYTES, PARTS, Count
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError
 from joiner.kube import exposition
 from joiner.kube.errors import KubeError

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from itertools import islice
 
 from joiner.api import metrics
+from joiner.api.clock import until
 from joiner.api.leases import Heartbeat
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodepool import NodePool
@@ -48,8 +49,14 @@ from joiner.state.prices import INSTANCE_ALONE, Prices, price_key_of
 from joiner.state.snapshot import Snapshot
 from joiner.state.supply import is_ours
 
-# For the calls that the last duty has under way, and the heartbeat.
+# For the heartbeat, and for letting the lease go.
 _CLOSING_SECONDS = 5
+_SECONDS_FOR_THE_LEASE = 1
+# For Prometheus's metrics and the history, which also get what the duties leave.
+_KEPT_FOR_EXPORT = 20
+# So much of its share is left for each duty, however long the calls of those before it hang.
+_ASSURED = 0.5
+_SECONDS_BETWEEN_GATES = 1
 # About 50 kB, of the 256 that annotations may take.
 _MOST_PRICES = 1000
 _SECONDS_FOR_DEAD_LETTERS = 5
@@ -114,10 +121,10 @@ _DUTIES: tuple[tuple[str, Callable[[Context, Snapshot], Snapshot | None], float]
     ("annotate_profiles", annotate_profiles, 5),
     ("name_instances", name_instances, 3),
     ("release_classes", release_classes, 10),
-    ("remove_leftovers", remove_unused, 15),
-    ("expire", expire, 15),
-    ("_note_drift", _note_drift, 30),
-    ("note_pod_events", note_pod_events, 23),
+    ("remove_leftovers", remove_unused, 10),
+    ("expire", expire, 10),
+    ("_note_drift", _note_drift, 25),
+    ("note_pod_events", note_pod_events, 18),
     ("explain_unbound", explain_unbound, 5),
     ("propose_disruptions", propose_disruptions, 60),
 )
@@ -132,24 +139,37 @@ def wake_work(ctx: Context) -> list[NodeClaim]:
 
 
 def sweep(ctx: Context) -> Snapshot:
-    claims = wake_work(ctx)
-    claims = adoption.label_claims(ctx.within(30), claims)
-    snapshot = cluster.take_snapshot(ctx, reads.with_buffers(ctx.kube, read_supply(ctx, resolve)), claims)
+    with until(ctx.deadline.earlier_by(_CLOSING_SECONDS)):
+        claims = wake_work(ctx)
+        claims = adoption.label_claims(ctx.within(30), claims)
+        supply = reads.with_buffers(ctx.kube, read_supply(ctx, resolve))
+        snapshot = cluster.take_snapshot(ctx.within(ctx.seconds_left() - 2 * _CLOSING_SECONDS), supply, claims)
     return take_turns(ctx, snapshot)
 
 
 def take_turns(ctx: Context, snapshot: Snapshot) -> Snapshot:
+    """A duty stops by itself at the end of its budget. Its calls are cut short only where later duties would suffer."""
     failed: list[str] = []
+    budgets = [seconds for *_, seconds in _DUTIES]
+    # When time runs short every budget shrinks alike, or the last duties would never have a turn.
+    scale = max(min((ctx.seconds_left() - _CLOSING_SECONDS) / (sum(budgets) + _KEPT_FOR_EXPORT), 1), 0)
+    end = ctx.deadline.earlier_by(_CLOSING_SECONDS + _KEPT_FOR_EXPORT * scale)
+    active, entered = None, 0.0
     for index, (name, duty, seconds) in enumerate(_DUTIES):
         if not ctx.is_leader():
             raise SweepIncomplete([*failed, "lease"], snapshot)
+        if end.passed():
+            ctx.log.warning("The sweep had no time for its last duties", duty=name)
+            raise SweepIncomplete([*failed, *(each for each, *_ in _DUTIES[index:])], snapshot)
         try:
-            # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
-            if (active := gate.enter(ctx)) is None:
-                break
-            # When time runs short every budget shrinks alike, or the last duties would never have a turn.
-            share = (ctx.seconds_left() - _CLOSING_SECONDS) / sum(each for *_, each in _DUTIES[index:])
-            snapshot = duty(active.within(seconds * min(share, 1)), snapshot) or snapshot
+            with until(end.earlier_by(sum(budgets[index + 1 :]) * scale * _ASSURED)):
+                # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
+                if active is None or ctx.clock.time() >= entered + _SECONDS_BETWEEN_GATES:
+                    if (active := gate.enter(ctx)) is None:
+                        break
+                    entered = ctx.clock.time()
+                share = end.seconds_left() / sum(budgets[index:])
+                snapshot = duty(active.within(seconds * min(share, 1)), snapshot) or snapshot
         except Exception:
             ctx.log.exception("A duty of the sweep failed", duty=name)
             failed.append(name)
@@ -170,7 +190,8 @@ def run(ctx: Context) -> None:
                 wake_work(active)
             raise
         if leading:
-            _round(leading)
+            with until(ctx.deadline.earlier_by(_SECONDS_FOR_THE_LEASE)):
+                _round(leading)
 
 
 def _round(ctx: Context) -> None:
@@ -199,9 +220,9 @@ def _sweep(ctx: Context) -> None:
 
 
 def _export(ctx: Context, snapshot: Snapshot) -> None:
-    """In the time that the duties have left, so that it takes none from them."""
+    """The history has a fifth of the time at least."""
     if (seconds := ctx.seconds_left() - _CLOSING_SECONDS) > 0 and ctx.is_leader():
-        export_metrics(ctx.within(min(seconds, _SECONDS_FOR_METRICS)), snapshot)
+        export_metrics(ctx.within(min(seconds * 0.8, _SECONDS_FOR_METRICS)), snapshot)
     if (seconds := ctx.seconds_left() - _CLOSING_SECONDS) > 0 and ctx.is_leader():
         keep_history(ctx.within(min(seconds, _SECONDS_FOR_HISTORY)), snapshot)
 
@@ -234,7 +255,9 @@ def _prices(snapshot: Snapshot) -> dict[str, float]:
 
 
 def _beat(ctx: Context, snapshot: Snapshot | None = None, **news: object) -> None:
-    findings = publication.publish(ctx, snapshot.supply) if snapshot else None
+    # A table that hangs must leave time for the heartbeat.
+    with until(ctx.deadline.within(ctx.seconds_left() / 2)):
+        findings = publication.publish(ctx, snapshot.supply) if snapshot else None
     news["prices"] = _prices(snapshot) if snapshot else {}
     if snapshot:
         news |= {"zonal_shifts": snapshot.supply.shifts.active, "zonal_shifts_stale": snapshot.supply.shifts.stale}

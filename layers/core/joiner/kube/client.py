@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from joiner.api.base import Json, KubeObject
-from joiner.api.clock import SYSTEM_CLOCK, Clock, Deadline
+from joiner.api.clock import CALLS_END, SYSTEM_CLOCK, Clock, Deadline
 from joiner.api.cluster import ClusterInfo
 from joiner.api.ids import RANDOM_IDS
 from joiner.aws.client import Aws
@@ -172,12 +172,13 @@ class Kube:
         for attempt in range(1, _ATTEMPTS + 1):
             headers = {"Accept": accept, "Accept-Encoding": "gzip", "Content-Type": content_type}
             headers |= {"User-Agent": FIELD_MANAGER} | self._connection.credentials(renew)
+            timeout = _timeout(method, path)
             try:
-                response = self._connection.send(method, url, headers, body, _TIMEOUT)
+                response = self._connection.send(method, url, headers, body, timeout)
                 data: bytes = response.read()
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 # Lambda drops idle connections while frozen. Every write here is safe to repeat once.
-                if attempt > 1:
+                if attempt > 1 or ((end := CALLS_END.get()) and end.passed()):
                     failure = Unreachable if method == "GET" else Unanswered
                     raise failure(0, f"{method} {path}: {error}") from error
                 continue
@@ -208,6 +209,15 @@ class Kube:
         body = {**changes, "metadata": {**changes.get("metadata", {}), **guard}}
         path = path_of(obj) + subresource
         return parse(type(obj), self.request("PATCH", path, body=body, content_type="application/merge-patch+json"))
+
+
+def _timeout(method: str, path: str) -> tuple[float, float]:
+    """To connect, and to read."""
+    if (end := CALLS_END.get()) is None:
+        return _TIMEOUT
+    if (left := end.seconds_left()) <= 0:
+        raise OutOfTime(0, f"{method} {path}: the time ran out")
+    return min(_TIMEOUT[0], left), min(_TIMEOUT[1], left)
 
 
 def _message(data: bytes) -> str:

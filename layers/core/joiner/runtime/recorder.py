@@ -9,9 +9,8 @@ from typing import TypeVar
 
 from joiner.api import metrics
 from joiner.api.base import Condition, Conditioned, KubeObject, condition, merge_conditions
-from joiner.api.clock import Deadline
+from joiner.api.clock import Deadline, until
 from joiner.api.nodeclaim import NodeClaim
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError
 from joiner.kube import writes
 from joiner.kube.errors import KubeError, Refused, Unanswered

@@ -3,10 +3,9 @@
 import hashlib
 
 from joiner.api import labels
-from joiner.api.clock import Deadline
+from joiner.api.clock import Deadline, until
 from joiner.api.nodeclass.model import EC2NodeClass
 from joiner.aws import profiles
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError
 from joiner.controllers.nodeclass.resolution import Found, Unresolved
 from joiner.launch.request import profile_path, profile_tags

@@ -1,13 +1,14 @@
 """What a class's look-ups have in common, and what keeps slow or failing ones from using up an invocation."""
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
-from joiner.api.clock import Deadline
+from joiner.api.clock import Deadline, until
 from joiner.api.nodeclass.model import EC2NodeClass
 from joiner.aws import discovery
-from joiner.aws.client import until
 from joiner.aws.errors import AwsError, OutOfTime
+from joiner.kube.errors import KubeError
 from joiner.runtime.context import Context
 
 # Of the time that the invocation had left at its first look-up.
@@ -65,6 +66,17 @@ def wait_after(in_a_row: int, took: float, longest: float) -> float:
     return min(_FIRST_WAIT * 2.0 ** min(in_a_row - 2, 10), longest) if in_a_row > 1 else 0
 
 
+def _by(deadline: Deadline, find: Callable[[], Found]) -> Found:
+    try:
+        with until(deadline):
+            return find()
+    except KubeError as error:
+        # Some look-ups read the cluster too.
+        if deadline.passed():
+            raise OutOfTime("OutOfTime", str(error)) from error
+        raise
+
+
 def look_up(ctx: Context, key: Hashable, find: Callable[[], Found], deadline: Deadline) -> Found:
     """The kept answer or failure, or else a new one."""
     # A little short, or what one sweep keeps would outlast the start of the next.
@@ -74,8 +86,7 @@ def look_up(ctx: Context, key: Hashable, find: Callable[[], Found], deadline: De
     if last and began < last.retry_at:
         raise last.error.with_traceback(None)
     try:
-        with until(deadline):
-            found = ctx.cache.fetch(key, seconds, find)
+        found = ctx.cache.fetch(key, seconds, partial(_by, deadline, find))
     except (Unresolved, AwsError) as error:
         took = ctx.clock.time() - began
         # That others had used up the time is not held against this one.
