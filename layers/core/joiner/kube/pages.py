@@ -8,19 +8,16 @@ from typing import Generic, TypeVar
 import msgspec
 from pydantic import ValidationError
 
-from joiner.api.base import Json, KubeObject, Model
+from joiner.api.base import Json, KubeObject
 from joiner.api.k8s.pod import Pod
 from joiner.api.surge import Detached
 from joiner.kube.errors import KubeError, Unreadable
 from joiner.kube.partial import shallow, without_faults
+from joiner.kube.sharing import Replicas
 
 T = TypeVar("T", bound=KubeObject)
 OnUnreadable = Callable[[Json, ValidationError], None]
 
-# Where the replicas of a workload are usually equal, and large.
-_ALIKE_IN_METADATA = ("namespace", "labels", "annotations", "owner_references")
-_ALIKE_IN_SPEC = ("containers", "init_containers", "tolerations", "affinity", "topology_spread_constraints")
-_ALIKE_IN_STATUS = ("container_statuses", "init_container_statuses")
 _MOST_CAUSES = 10
 _LONGEST_CAUSE = 200
 
@@ -39,7 +36,7 @@ class Listing(Generic[T]):
 
     def __init__(self, kind: type[T], earlier: Mapping[bytes, T], on_unreadable: OnUnreadable | None) -> None:
         self._kind, self._earlier, self._on_unreadable = kind, earlier, on_unreadable
-        self._replicas: dict[str, Pod] = {}
+        self._replicas = Replicas()
         self.items: list[T] = []
         # By a digest of the bytes that the server sent, so nothing in it can be stale.
         self.by_content: dict[bytes, T] = {}
@@ -65,12 +62,8 @@ class Listing(Generic[T]):
                 return _set_aside(self._kind, data, error)
             self._on_unreadable(json.loads(shallow(data)), error)
             return None
-        if isinstance(item, Pod) and (owners := item.metadata.owner_references):
-            if replica := self._replicas.get(owners[0].uid):
-                _share(item.metadata, replica.metadata, _ALIKE_IN_METADATA)
-                _share(item.spec, replica.spec, _ALIKE_IN_SPEC)
-                _share(item.status, replica.status, _ALIKE_IN_STATUS)
-            self._replicas[owners[0].uid] = item
+        if isinstance(item, Pod):
+            self._replicas.shrink(item)
         return item
 
 
@@ -79,16 +72,6 @@ def _decode(data: bytes) -> _Page:
         return msgspec.json.decode(data, type=_Page)
     except RecursionError:
         return msgspec.json.decode(shallow(data), type=_Page)
-
-
-def _share(new: Model, old: Model, fields: tuple[str, ...]) -> None:
-    """Swaps parts of `new` for equal ones of `old`. Both are frozen, so only the memory shows it."""
-    ours, theirs = vars(new), vars(old)
-    for field in fields:
-        if ours[field] == theirs[field]:
-            ours[field] = theirs[field]
-    if new.model_fields_set == old.model_fields_set:
-        object.__setattr__(new, "__pydantic_fields_set__", old.model_fields_set)
 
 
 def parse(kind: type[T], data: bytes) -> T:
