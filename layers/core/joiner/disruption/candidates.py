@@ -1,7 +1,7 @@
 """Whether a node may be disrupted voluntarily or consolidated, and if not, why. Budgets and room are judged apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -174,16 +174,17 @@ def workload_of(pod: Pod) -> tuple[str, str] | None:
     return None
 
 
-def rolling_out(pods: Iterable[Pod], now: datetime) -> set[str]:
+def rolling_out(pods: Sequence[Pod], now: datetime) -> set[str]:
     """Those with pods of two revisions, or with none that is Ready yet, which is how `Recreate` looks."""
+    since = now - _STALLED_AFTER
+    new = (pod for pod in pods if (created := pod.metadata.creation_timestamp) and created > since)
+    active = {found[0] for pod in new if not pod.finished and (found := workload_of(pod))}
     revisions: dict[str, set[str]] = defaultdict(set)
-    active, serving = set(), set()
-    for pod in pods:
-        if not pod.finished and (found := workload_of(pod)):
+    serving = set()
+    for pod in pods if active else ():
+        if not pod.finished and (found := workload_of(pod)) and found[0] in active:
             name, revision = found
             revisions[name].add(revision)
-            if (created := pod.metadata.creation_timestamp) and created > now - _STALLED_AFTER:
-                active.add(name)
             if name not in serving and pod.ready:
                 serving.add(name)
     return {name for name in active if len(revisions[name]) > 1 or name not in serving}

@@ -1,7 +1,7 @@
 """What keeps a pod where it is: the annotations with which people forbid disruption, and disruption budgets."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from joiner.api import labels
@@ -11,10 +11,11 @@ from joiner.api.k8s.workloads import PodDisruptionBudget
 
 _DO_NOT_EVICT = "karpenter.sh/do-not-evict"
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_PROTECTING = frozenset((labels.DO_NOT_DISRUPT, _DO_NOT_EVICT, _SAFE_TO_EVICT))
 
 
 def protecting_annotation(pod: Pod, now: datetime) -> str | None:
-    if not pod.annotations or pod.finished or pod.deleting:
+    if _PROTECTING.isdisjoint(pod.metadata.annotations) or pod.finished or pod.deleting:
         return None
     if (value := pod.annotations.get(labels.DO_NOT_DISRUPT)) and _holds(value, pod.status.start_time, now):
         return labels.DO_NOT_DISRUPT
@@ -37,6 +38,8 @@ def _holds(value: str, started: datetime | None, now: datetime) -> bool:
 class Protections:
     def __init__(self, budgets: Iterable[PodDisruptionBudget], now: datetime) -> None:
         self._now = now
+        # By the labels' id, as replicas mostly share that object. The pod is kept so that the id is not used again.
+        self._selecting: dict[tuple[str, int], tuple[Pod, list[PodDisruptionBudget]]] = {}
         # Under one of the labels that it requires, so that a pod is compared with few.
         self._budgets: dict[tuple[str, tuple[str, str] | None], list[PodDisruptionBudget]] = defaultdict(list)
         for budget in budgets:
@@ -45,17 +48,22 @@ class Protections:
             elif selector := budget.spec.selector:
                 self._budgets[budget.namespace, next(iter(selector.match_labels.items()), None)].append(budget)
 
-    def budgets_of(self, pod: Pod) -> list[PodDisruptionBudget]:
-        near = (each for label in (None, *pod.labels.items()) for each in self._budgets.get((pod.namespace, label), ()))
-        return [each for each in near if _selects(each, pod)]
+    def budgets_of(self, pod: Pod) -> Sequence[PodDisruptionBudget]:
+        namespace, own = pod.metadata.namespace, pod.metadata.labels
+        if (found := self._selecting.get((namespace, id(own)))) is None:
+            near = (each for label in (None, *own.items()) for each in self._budgets.get((namespace, label), ()))
+            found = self._selecting[namespace, id(own)] = pod, [each for each in near if _selects(each, pod)]
+        return found[1]
 
     def blocked_by(self, pod: Pod) -> str | None:
         """Why the pod keeps its node at this moment, if it does."""
         if annotation := protecting_annotation(pod, self._now):
             return f"pod {pod.key} is annotated {annotation}"
+        why = self._refusal(pod) if self._budgets else None
         # The Eviction API consults no budget for a pod that is stopping or has not started.
-        if not self._budgets or pod.deleting or pod.status.phase == "Pending" or not pod.is_evictable:
-            return None
+        return why if why and not pod.deleting and pod.status.phase != "Pending" and pod.is_evictable else None
+
+    def _refusal(self, pod: Pod) -> str | None:
         match self.budgets_of(pod):
             case [budget] if not _admits(budget, pod):
                 return f"PodDisruptionBudget {budget.key} allows no eviction of pod {pod.key}"

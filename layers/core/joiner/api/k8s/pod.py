@@ -182,7 +182,11 @@ class Pod(KubeObject):
 
     @property
     def controller(self) -> OwnerReference | None:
-        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+        # Here and below a loop takes a third of a generator's time, and a sweep asks each pod many times.
+        for owner in self.metadata.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
     @property
     def finished(self) -> bool:
@@ -194,16 +198,25 @@ class Pod(KubeObject):
 
     @property
     def is_daemon(self) -> bool:
-        return any(owner.kind == "DaemonSet" for owner in self.metadata.owner_references)
+        return self._is_owned_by("DaemonSet")
 
     @property
     def is_static(self) -> bool:
-        return any(owner.kind == "Node" for owner in self.metadata.owner_references)
+        return self._is_owned_by("Node")
 
     @property
     def is_workload(self) -> bool:
         """Whether the pod is a reason for a node to exist."""
-        return not (self.finished or self.deleting or self.is_daemon or self.is_static or labels.SHIM in self.labels)
+        meta = self.metadata
+        if meta.deletion_timestamp is not None or self.finished or labels.SHIM in meta.labels:
+            return False
+        return not self._is_owned_by("DaemonSet", "Node")
+
+    def _is_owned_by(self, *kinds: str) -> bool:
+        for owner in self.metadata.owner_references:  # noqa: SIM110
+            if owner.kind in kinds:
+                return True
+        return False
 
     @property
     def is_evictable(self) -> bool:

@@ -8,6 +8,7 @@ from joiner.api.base import digest
 from joiner.api.clock import Deadline
 from joiner.api.messages import Move
 from joiner.api.reservation import lasting_taints
+from joiner.catalog.types import InstanceType
 from joiner.disruption.budgets import NO_BUDGET, Budgets
 from joiner.disruption.candidates import Candidates
 from joiner.disruption.consolidation.choice import FALLING, TAKEN, Checked, Chooser, is_past
@@ -25,6 +26,9 @@ _RISING = "demand is rising, so its room will soon be needed"
 # One destination is chosen for at most so many. That bounds the search, the stored item and the message.
 _MOST_CANDIDATES = 100
 _MOST_PODS = 2000
+# By the list's id. The list is kept so that its id is not used again.
+_summed: dict[int, tuple[Sequence[InstanceType], float]] = {}
+_MOST_SUMMED = 8
 
 
 def search(candidates: Candidates, state: SearchState, deadline: Deadline | None, *, in_a_fall: bool) -> Decisions:
@@ -172,8 +176,17 @@ def _supply(snapshot: Snapshot, tuning: Tuning) -> Iterator[str]:
         yield f"{name} {pool.metadata.generation} {pool.switches.min_saving} {name in supply.cannot_launch}"
     yield from supply.overlays.versions
     for name, types in supply.types.items():
+        yield f"{name} {supply.classes[name].metadata.generation} {_sum_of_prices(types)}"
+
+
+def _sum_of_prices(types: Sequence[InstanceType]) -> float:
+    """A warm function has the same list until a price or a shortage changes."""
+    if (found := _summed.get(id(types))) is None:
+        if len(_summed) >= _MOST_SUMMED:
+            _summed.clear()
         prices = math.fsum(each.billed_price for one in types for each in one.offerings if each.available)
-        yield f"{name} {supply.classes[name].metadata.generation} {prices}"
+        found = _summed[id(types)] = types, prices
+    return found[1]
 
 
 def _state(snapshot: Snapshot) -> Iterator[str]:
