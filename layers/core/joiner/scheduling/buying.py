@@ -9,7 +9,7 @@ from typing import NamedTuple
 from joiner.api.clock import Deadline
 from joiner.scheduling.draft import DraftPlan, PodBatch
 from joiner.scheduling.nodes import DraftNodeClaim, attainable, required_options_of
-from joiner.scheduling.options import lowest
+from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.packing.model import STEERED, Bin, BinType, Effort, Item, PackingProblem
 from joiner.scheduling.packing.search import pack
 from joiner.scheduling.templates import NodeClaimTemplate
@@ -18,9 +18,9 @@ from joiner.scheduling.topologygroups import TopologyGroup
 _UNLIMITED = 2**31
 # A pod's rent is a share of this, so it must not be zero.
 _LEAST_COST = 1e-9
-# Steps of search. About five million take a second.
-_STEPS_PER_POD = 18_000
-_MOST_STEPS = 9_000_000
+# Steps of search. About twelve million take a second.
+_STEPS_PER_POD = 14_000
+_MOST_STEPS = 7_000_000
 # When limits bind, price only breaks ties between packings that use as much of them.
 _PRICE_WEIGHT = 0.05
 

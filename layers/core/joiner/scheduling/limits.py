@@ -5,7 +5,8 @@ from copy import copy
 from typing import NamedTuple, Self
 
 from joiner.api.quantity import Resources
-from joiner.scheduling.options import Stock, lowest
+from joiner.scheduling.options import Stock
+from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.problem import NODES
 from joiner.scheduling.templates import NodeClaimTemplate
 

@@ -14,7 +14,8 @@ from joiner.api.requirements import Requirement, Requirements
 from joiner.catalog.types import MAX_TYPES, InstanceType
 from joiner.scheduling.attachments import UNLIMITED, is_attachment
 from joiner.scheduling.limits import Charge, RemainingLimits
-from joiner.scheduling.options import OptionIndex, lowest
+from joiner.scheduling.options import OptionIndex
+from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.problem import NODES, ExistingNode, PlannedNode
 from joiner.scheduling.templates import NodeClaimTemplate
 

@@ -4,11 +4,8 @@ Bit `i` of a mask stands for the `i`-th cheapest pair of type and offering. Narr
 the cheapest option left is the lowest bit.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
-from operator import or_
 from typing import NamedTuple
 
 from joiner.api import labels
@@ -16,6 +13,7 @@ from joiner.api.requirements import Requirement, Requirements
 from joiner.catalog.offerings import asks_for_dedicated
 from joiner.catalog.types import DEDICATED, InstanceType, Offering
 from joiner.scheduling.attachments import VolumeLimits
+from joiner.scheduling.packing.masks import Thresholds, lowest
 
 KNOWN_LABELS = labels.INSTANCE_TYPE_LABELS | labels.OFFERING_LABELS
 _PREFERENCE = {name: index for index, name in enumerate(labels.CAPACITY_TYPES)}
@@ -38,21 +36,6 @@ class Option(NamedTuple):
         own = self.offering.labels
         name = own.get(labels.RESERVATION_ID) or own.get(labels.PLACEMENT_GROUP_ID) or self.instance_type.name
         return name, self.offering.zone
-
-
-def lowest(mask: int) -> int:
-    return (mask & -mask).bit_length() - 1
-
-
-class _Thresholds:
-    """Which options have at least so much of one resource."""
-
-    def __init__(self, masks: Mapping[int, int]) -> None:
-        self._amounts = sorted(masks)
-        self._masks = [*accumulate((masks[amount] for amount in reversed(self._amounts)), or_, initial=0)][::-1]
-
-    def at_least(self, amount: int) -> int:
-        return self._masks[bisect_left(self._amounts, amount)]
 
 
 class OptionIndex:
@@ -83,7 +66,7 @@ class OptionIndex:
         self.ordinary = sum(mask for each, mask in self.of_type.items() if not each.exotic)
         self._values: dict[str, dict[str | None, int]] = {}
         self._matching: dict[Requirement, int] = {}
-        self._thresholds: dict[tuple[str, bool], _Thresholds] = {}
+        self._thresholds: dict[tuple[str, bool], Thresholds] = {}
         self.reserved = self.values(labels.CAPACITY_TYPE).get(labels.RESERVED, 0)
 
     def values(self, key: str) -> dict[str | None, int]:
@@ -120,13 +103,13 @@ class OptionIndex:
             yield option
             mask &= ~self.of_type[option.instance_type]
 
-    def _threshold(self, resource: str, *, capacity: bool) -> _Thresholds:
+    def _threshold(self, resource: str, *, capacity: bool) -> Thresholds:
         if (resource, capacity) not in self._thresholds:
             masks: dict[int, int] = {}
             for each, mask in self.of_type.items():
                 amount = each.capacity.get(resource, 0) if capacity else self.volumes.allocatable(each, resource)
                 masks[amount] = masks.get(amount, 0) | mask
-            self._thresholds[resource, capacity] = _Thresholds(masks)
+            self._thresholds[resource, capacity] = Thresholds(masks)
         return self._thresholds[resource, capacity]
 
 

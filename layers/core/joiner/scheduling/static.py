@@ -10,7 +10,7 @@ from joiner.api.quantity import CPU, MEMORY, PODS, Resources
 from joiner.scheduling.daemons import daemons_of
 from joiner.scheduling.limits import RemainingLimits
 from joiner.scheduling.nodes import DraftNodeClaim, planned_nodes
-from joiner.scheduling.options import lowest
+from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.pods import PodRequirements
 from joiner.scheduling.problem import ExistingNode, Plan, PlannedNode, Pool, Problem, identity
 from joiner.scheduling.templates import NodeClaimTemplate, templates_of

@@ -13,7 +13,8 @@ from joiner.api.requirements import Requirement, Requirements
 from joiner.catalog.resolve import with_device_labels
 from joiner.scheduling.attachments import VolumeLimits
 from joiner.scheduling.daemons import Daemon
-from joiner.scheduling.options import KNOWN_LABELS, index_of, lowest
+from joiner.scheduling.options import KNOWN_LABELS, index_of
+from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.pods import NODE_NAME, PodRequirements, Terms, clash
 from joiner.scheduling.problem import Pool
 

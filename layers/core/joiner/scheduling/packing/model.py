@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import ge, mul
+from operator import mul
 from typing import NamedTuple
 
 from joiner.api.clock import Deadline
+from joiner.scheduling.packing.masks import Thresholds, lowest, masks_by
 
 # The search steers by this many dimensions, which come first in every size. Further ones are only checked.
 STEERED = 3
@@ -61,28 +62,41 @@ class PackingProblem:
         self.items, self.bin_types, self.effort = items, bin_types, effort
         self.demand = {index: item.count for index, item in enumerate(items)}
         self.interlocked = any(item.sets or item.limits for item in items)
+        self.costs = [each.cost for each in bin_types]
+        self.steered = [(float(each.size[0]), float(each.size[1]), float(each.size[2])) for each in items]
+        self.further = [[pair for pair in enumerate(each.size[STEERED:]) if pair[1]] for each in items]
+        # Bin types that suit the same items have one number here. In a mask, bit `k` stands for bin type `k`.
+        numbers: dict[frozenset[int], int] = {}
+        self.kinds = [numbers.setdefault(each.items, len(numbers)) for each in bin_types]
+        self._suited = [0] * len(items)
+        for suits, mask in masks_by(each.items for each in bin_types).items():
+            for index in suits:
+                self._suited[index] |= mask
+        self._rooms = [Thresholds(masks_by(each)) for each in zip(*(each.room for each in bin_types), strict=True)]
+        self._columns = list(zip(*(each.size for each in items), strict=True))
 
     def cost(self, bins: Iterable[Bin]) -> float:
-        return math.fsum(self.bin_types[each.bin_type].cost for each in bins)
+        return math.fsum([self.costs[each.bin_type] for each in bins])
 
     def size(self, load: Mapping[int, int]) -> list[int]:
-        parts = [[amount * count for amount in self.items[index].size] for index, count in load.items()]
-        return [sum(column) for column in zip(*parts, strict=True)]
+        found = []
+        for column in self._columns:
+            amount = 0
+            for index, count in load.items():
+                amount += column[index] * count
+            found.append(amount)
+        return found
 
     def cheapest(self, load: Mapping[int, int]) -> Bin | None:
         """The cheapest bin that holds a load which keeps to its items' limits."""
-        size = self.size(load)
-        self.effort.left -= 10 * len(load) + len(self.bin_types) // 2
-        for index, bin_type in enumerate(self.bin_types):
-            room = bin_type.room
-            if (
-                room[0] >= size[0]
-                and room[1] >= size[1]
-                and bin_type.items.issuperset(load)
-                and all(map(ge, room, size))
-            ):
-                return Bin(index, load)
-        return None
+        self.effort.left -= 10 * len(load) + 20
+        mask = -1
+        for index in load:
+            mask &= self._suited[index]
+        if mask:
+            for dimension, amount in enumerate(self.size(load)):
+                mask &= self._rooms[dimension].at_least(amount)
+        return Bin(lowest(mask), load) if mask else None
 
     def may_share(self, load: Mapping[int, int]) -> bool:
         """Whether the items' limits let all of it into one bin."""
@@ -119,4 +133,7 @@ def contents(bins: Iterable[Bin]) -> Counts:
 
 
 def value_of(load: Mapping[int, int], values: Sequence[float]) -> float:
-    return sum(values[index] * count for index, count in load.items())
+    value = 0.0
+    for index, count in load.items():
+        value += values[index] * count
+    return value

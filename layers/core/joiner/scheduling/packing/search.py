@@ -8,9 +8,11 @@ import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate
 from operator import ge
 
-from joiner.scheduling.packing.greedy import greedy
+from joiner.scheduling.packing.exact import MOST_ITEMS, exact
+from joiner.scheduling.packing.greedy import best_ratios, greedy
 from joiner.scheduling.packing.model import Bin, BinType, PackingProblem, contents, value_of
 
 _PIVOT_EPSILON = 1e-12
@@ -24,14 +26,15 @@ _CORRECTION = 0.5
 _SIZE_BIAS = 0.03
 _CAP_BIAS = 0.1
 _NOISE = 0.1
+# At first, bins may be replaced by ones that cost up to this much more. It falls to nothing with the effort left.
+_TOLERANCE = 0.01
 # Repacking ends after this many failed tries for each bin.
 _TRIES_PER_BIN = 20
 _EPSILON = 1e-9
 # For the sake of surviving kube-scheduler, a packing may cost this much more than the cheapest found, as long as that
 # leaves it this near to the lower bound.
 _PREMIUM = 1.03
-_CEILING = 1.048
-_LEAST_PREMIUM = 1.005
+_CEILING = 1.04
 # A blend aims below the ceiling, which leaves something to pay for replacing its riskiest bins.
 _AIM = 0.8
 
@@ -97,30 +100,29 @@ def _bins_to_keep_apart(problem: PackingProblem) -> float:
 
 def pack(problem: PackingProblem) -> list[Bin]:
     """The best value for money comes first."""
-    effort, rents = problem.effort, problem.rents()
-    budget = effort.left
+    few = sum(problem.demand.values()) <= MOST_ITEMS
+    if few and len(bins := exact(problem)) < 2:
+        return bins
+    rents = problem.rents()
+    bins = bins if few else _search(problem, rents)
+    return sorted(bins, key=lambda each: -value_of(each.load, rents) / problem.costs[each.bin_type])
+
+
+def _search(problem: PackingProblem, rents: Sequence[float]) -> list[Bin]:
+    effort, budget = problem.effort, problem.effort.left
     best, values = _passes(problem, rents, 0.8 * budget)
-    if effort.above():
-        best = _repack(problem, best, values, 0.55 * budget)
-        ceiling = min(_CEILING * lower_bound(problem), _PREMIUM * problem.cost(best))
-        if any(item.max_per_bin < item.count for item in problem.items):
-            # The bound knows nothing of limits per bin, and it is with those that uneven bins strand the most.
-            ceiling = max(ceiling, _LEAST_PREMIUM * problem.cost(best))
-        if problem.cost(best) < ceiling and effort.above():
-            best = _steadied(problem, best, values, ceiling)
-        else:
-            best = _repack(problem, best, values, 0)
-    return sorted(best, key=lambda each: -value_of(each.load, rents) / problem.bin_types[each.bin_type].cost)
-
-
-def _one_item(problem: PackingProblem) -> bool:
-    """Every pass and every try then gives the same bin, whatever the item's value."""
-    return sum(problem.demand.values()) == 1
+    if not effort.above():
+        return best
+    best = _repack(problem, best, values, 0.55 * budget)
+    ceiling = min(_CEILING * lower_bound(problem), _PREMIUM * problem.cost(best))
+    if problem.cost(best) < ceiling and effort.above():
+        return _steadied(problem, best, values, ceiling)
+    return _repack(problem, best, values, 0)
 
 
 def _passes(problem: PackingProblem, values: Sequence[float], reserve: float) -> tuple[list[Bin], Sequence[float]]:
     best = bins = _pass(problem, values)
-    for _ in range(0 if _one_item(problem) else _MOST_PASSES):
+    for _ in range(_MOST_PASSES):
         if not problem.effort.above(reserve):
             break
         values = _corrected(problem, values, bins)
@@ -142,7 +144,7 @@ def _steadied(problem: PackingProblem, cheapest: list[Bin], values: Sequence[flo
         return [Bin(ranks[each.bin_type], each.load) for each in bins]
 
     def price(bins: Sequence[Bin]) -> float:
-        return problem.cost(Bin(ranked[each.bin_type], each.load) for each in bins)
+        return math.fsum([problem.costs[ranked[each.bin_type]] for each in bins])
 
     steady = _repack(wary, _passes(wary, values, 0.8 * budget)[0], values, 0.65 * budget)
     found = [as_wary(cheapest), steady]
@@ -157,7 +159,7 @@ def _steadied(problem: PackingProblem, cheapest: list[Bin], values: Sequence[flo
         found.append(kept + as_wary(_repack(problem, tight, values, max(effort.left - 0.15 * budget, 0))))
         share *= 0.75
     best = min((each for each in found if price(each) <= ceiling), key=wary.cost)
-    best = _repack(wary, best, values, 0, lambda bins: price(bins) <= ceiling)
+    best = _repack(wary, best, values, 0, price, ceiling)
     return [Bin(ranked[each.bin_type], each.load) for each in best]
 
 
@@ -189,30 +191,45 @@ def _repack(
     bins: list[Bin],
     values: Sequence[float],
     reserve: float,
-    acceptable: Callable[[Sequence[Bin]], bool] = lambda bins: True,
+    price: Callable[[Sequence[Bin]], float] = lambda bins: 0,
+    ceiling: float = math.inf,
 ) -> list[Bin]:
-    """Empties a few bins, wasteful ones above all, and packs their items again with a little noise."""
+    """Empties a few bins, wasteful ones above all, and packs their items again with a little noise.
+
+    The `price` of all the bins stays within the `ceiling`.
+    """
+    if not bins or not problem.effort.above(reserve):
+        return bins
     rng, effort, appeals = random.Random(0), problem.effort, _appeals(problem, values)
-    waste = [_waste(problem, each) for each in bins]
-    failures, tries = 0, 1 if _one_item(problem) else _TRIES_PER_BIN
-    while effort.above(reserve) and failures < tries * len(bins):
-        picks = {*rng.choices(range(len(bins)), waste, k=rng.randint(1, 4)), rng.randrange(len(bins))}
-        old = [bins[each] for each in sorted(picks)]
+    ratios, noisy, spare = best_ratios(problem, values, appeals), list(appeals), ceiling - price(bins)
+    bins, waste = list(bins), [_waste(problem, each) for each in bins]
+    failures, weights = 0, list(accumulate(waste))
+    best, excess, span = list(bins), 0.0, effort.left - reserve
+    while effort.above(reserve) and failures < _TRIES_PER_BIN * len(bins):
+        wasteful = rng.choices(range(len(bins)), cum_weights=weights, k=rng.randint(1, 4))
+        picks = sorted({*wasteful, rng.randrange(len(bins))}, reverse=True)
+        old = [bins[each] for each in picks]
         demand, cost = contents(old), problem.cost(old)
-        noisy = list(appeals)
         for index in demand:
-            noisy[index] *= 1 + _NOISE * rng.random()
-        effort.left -= 200 + 2 * len(bins) + 3 * len(problem.bin_types)
+            noisy[index] = appeals[index] * (1 + _NOISE * rng.random())
+        effort.left -= 400 + 2 * len(problem.bin_types)
         failures += 1
-        # An equal cost is accepted too, since it moves the gaps to where a later try can use them.
-        if new := greedy(problem, demand, values, noisy, cost + _EPSILON):
-            changed = [each for index, each in enumerate(bins) if index not in picks] + new
-            if acceptable(changed):
-                waste = [each for index, each in enumerate(waste) if index not in picks]
-                waste += [_waste(problem, each) for each in new]
-                bins = changed
-                failures *= problem.cost(new) > cost - _EPSILON
-    return bins
+        # An equal or slightly higher cost is accepted too, since it moves the gaps to where a later try can use them.
+        tolerance = _TOLERANCE * rng.random() * max(effort.left - reserve, 0) / span
+        new = greedy(problem, demand, values, noisy, cost * (1 + tolerance) + _EPSILON, ratios)
+        if new and (extra := price(new) - price(old)) <= spare:
+            for index in picks:
+                del bins[index], waste[index]
+            bins += new
+            waste += [_waste(problem, each) for each in new]
+            spare, weights = spare - extra, list(accumulate(waste))
+            effort.left -= 100 * len(new) + len(bins) // 2
+            excess += problem.cost(new) - cost
+            if excess < -_EPSILON:
+                failures = 0
+            if excess < _EPSILON:
+                best, excess = list(bins), 0.0
+    return best
 
 
 def _waste(problem: PackingProblem, full: Bin) -> float:
