@@ -26,4 +26,10 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 collect_less_often()
 
-pytest_plugins = ["tests.support.cloud", "tests.support.context", "tests.support.distribution", "tests.support.sandbox"]
+pytest_plugins = [
+    "tests.support.cloud",
+    "tests.support.context",
+    "tests.support.distribution",
+    "tests.support.reuse",
+    "tests.support.sandbox",
+]

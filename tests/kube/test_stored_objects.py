@@ -34,6 +34,7 @@ from joiner.state.eviction import Deadlines
 from joiner_cli.operate import status_report
 from joiner_cli.operate.explanation import Event
 from joiner_cli.operate.view import View
+from joiner_cli.stack import Stack
 from tests.disruption import fleet
 from tests.kube.odd_objects import stored_variants
 from tests.scheduling.manifests import EBS, mounts
@@ -43,7 +44,7 @@ from tests.support.context import install_crds
 from tests.support.manifests import SAMPLES
 from tests.support.plain import NOW
 
-TUNING = Tuning()
+TUNING, STACK = Tuning(), Stack()
 NAMED = {"name": "odd", "namespace": "default"}
 SELECTOR = {"matchLabels": {"app": "odd"}}
 DISK = {"accessModes": ["ReadWriteOnce"], "storageClassName": "odd"}
@@ -179,7 +180,7 @@ def judge(obj, cluster):
     for state_node in cluster.state_nodes.values():
         next_step(state_node.pods, Deadlines(NOW), NOW)
         next_step(state_node.pods, Deadlines.of(state_node.claim), NOW)
-    json.dumps(status_report.report(View(cluster)), allow_nan=False)
+    json.dumps(status_report.report(View(cluster, stack=STACK)), allow_nan=False)
 
 
 @pytest.mark.parametrize("kind", USUAL, ids=lambda kind: kind.KIND)

@@ -148,13 +148,13 @@ def test_whatever_fleet_picks_satisfies_the_claim_and_the_cheapest_is_among_it(s
     )
     gone = [OfferingKey(each.name, rng.choice(ZONES), market) for each in rng.sample(every_type(), 300)]
     types = with_unavailable(every_type(), gone)
-    by_name = {each.name: each for each in types}
+    by_name, requirements = {each.name: each for each in types}, wanted.requirements
     allowed = {
         (each.name, offering.zone): offering.list_price
         for each in types
         if fits(wanted.spec.resources.requests, each.allocatable)
         for offering in each.offerings
-        if offering.available and wanted.requirements.matches({**each.labels, **offering.labels})
+        if offering.available and requirements.matches({**each.labels, **offering.labels})
     }
 
     choice = choose(wanted, CLASS, types, {})

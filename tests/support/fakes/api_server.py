@@ -8,6 +8,8 @@ from itertools import count
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import msgspec
+
 from joiner.kube.client import Kube
 from tests.support.fakes import budgets, schemas, selectors
 from tests.support.fakes.objects import Objects, Status
@@ -88,7 +90,7 @@ class FakeApiServer:
                 code, reply = 200, self._serve(method, parts.path, dict(parse_qsl(parts.query)), headers, sent)
             except Status as refusal:
                 code, reply = refusal.code, {"kind": "Status", "code": refusal.code, "message": str(refusal)}
-        data = json.dumps(reply).encode()
+        data = msgspec.json.encode(reply)
         return SimpleNamespace(status=code, read=lambda: data, headers={})
 
     def _serve(self, method, path, query, headers, body):

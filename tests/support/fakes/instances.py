@@ -31,6 +31,10 @@ class Machine:
     terminated_at: float | None = None
     reason: str | None = None
 
+    def __post_init__(self):
+        # Read in every simulated second, which is too often for `__getattr__`.
+        self.id = self.launched.id
+
     def __getattr__(self, name):
         return getattr(self.launched, name)
 
@@ -95,11 +99,11 @@ class FakeInstances:
 
     def by_ids(self, ids):
         wanted = set(ids)
-        return [each for each in self._describe() if each.id in wanted] if wanted else []
+        return self._describe(lambda each: each.id in wanted) if wanted else []
 
     def by_launch_id(self, cluster, launch_id):
         tags = {labels.cluster_tag(cluster): "owned", labels.LAUNCH_ID: launch_id}
-        return [each for each in self._describe() if tags.items() <= each.tags.items()]
+        return self._describe(lambda each: tags.items() <= each.tags.items())
 
     def owned(self, cluster):
         return [each for each in self._describe() if each.belongs_to(cluster)]
@@ -156,9 +160,9 @@ class FakeInstances:
             raise AwsError("InvalidInstanceID.NotFound", f"The instance ID '{instance_id}' does not exist")
         return machine
 
-    def _describe(self):
+    def _describe(self, wanted=lambda _: True):
         with self._call("DescribeInstances", {}):
-            return [each.described() for each in self._shown().values()]
+            return [each.described() for each in self._shown().values() if wanted(each)]
 
     def _fill(self, request, count, parameters):
         templates, prices = self._account.templates, bundled().on_demand

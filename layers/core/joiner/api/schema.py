@@ -19,6 +19,7 @@ _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NUMBER = r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)"
 QUANTITY_PATTERN = rf"{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE]{_NUMBER})?"
 _REASON = "[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?"
+_PLAIN = {str, int, bool, dict}
 _AWS = "karpenter.k8s.aws"
 _KNOWN = {*labels.INSTANCE_TYPE_LABELS, *labels.OFFERING_LABELS, labels.NODE_CLASS}
 # A domain's subdomains are reserved with it.
@@ -92,7 +93,9 @@ def _unknown(value: object, path: str) -> Iterator[str]:
         prefix = f"{path}." if path else ""
         yield from (prefix + name for name in value.model_extra or ())
         for name, field in type(value).model_fields.items():
-            yield from _unknown(getattr(value, name), prefix + (field.alias or name))
+            # Every pass asks this of every class and pool, and most fields hold nothing to look into.
+            if (held := getattr(value, name)) and type(held) not in _PLAIN:
+                yield from _unknown(held, prefix + (field.alias or name))
 
 
 def any_of(*fields: str) -> Rule:
