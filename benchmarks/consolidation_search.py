@@ -1,6 +1,6 @@
 """Times the search for consolidations on a large imaginary cluster. Exits with 1 if a target is missed.
 
-Usage: python -m benchmarks.consolidation_search [--nodes 1000] [--seconds 30]
+Usage: python -m benchmarks.consolidation_search [--nodes 1000] [--seconds 30] [--skip-full]
 """
 
 import argparse
@@ -8,17 +8,22 @@ import random
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import joiner_functions  # noqa: F401 (it sets the garbage collector's pace, as in a function)
 from joiner.api import labels
-from joiner.api.clock import Deadline
+from joiner.api.base import condition
+from joiner.api.clock import Deadline, SystemClock
 from joiner.api.k8s.pod import Pod
+from joiner.api.messages import Move
+from joiner.api.nodeclaim import NodeClaim
 from joiner.disruption.decisions import Decisions
 from joiner.disruption.methods import compute_commands
 from joiner.disruption.search_state import SearchState
+from joiner.kube.sharing import Replicas
 from joiner.state.snapshot import Snapshot
 from tests.disruption.consolidation.clusters import TUNING, cluster, machine, pod, pool
 from tests.scheduling.manifests import apart, spread, term
@@ -32,6 +37,15 @@ _COMMIT_SECONDS = 8
 _MEMORY_MB = 1024
 _PODS_PER_NODE = 30
 _PODS_PER_WORKLOAD = 60
+# The most that one sweep proposes.
+_DRIFTED = 50
+
+
+class _CpuClock(SystemClock):
+    """So that other work on the machine takes no time from a deadline."""
+
+    def time(self) -> float:
+        return time.process_time()
 
 
 def _cluster(nodes: int, share: float) -> Snapshot:
@@ -41,13 +55,18 @@ def _cluster(nodes: int, share: float) -> Snapshot:
     cpu, memory = (int(size.allocatable[name] * 0.98 * share / _PODS_PER_NODE) for name in ("cpu", "memory"))
     workloads = max(nodes * _PODS_PER_NODE // _PODS_PER_WORKLOAD, _PODS_PER_NODE)
 
+    replicas = [Replicas() for _ in range(workloads)]
+
     def replica(workload: int, node: int) -> Pod:
         app, rules = f"app{workload}", {}
         if workload % 3 == 0:
             rules = {"topologySpreadConstraints": [spread(app=app) | {"maxSkew": 10}]}
         elif workload % 6 == 1:
             rules = {"affinity": apart(term(labels.HOSTNAME, app))}
-        return pod(f"{app}-{node}", f"{cpu - workload % 7}m", str(memory), revision="1", **rules)
+        made = pod(f"{app}-{node}", f"{cpu - workload % 7}m", str(memory), revision="1", **rules)
+        # As a function's list does.
+        replicas[workload].shrink(made)
+        return made
 
     machines = [
         machine(
@@ -76,7 +95,10 @@ def _report(what: str, cpu: float, wall: float, note: str) -> None:
 def _search(snapshot: Snapshot, memory: SearchState, seconds: float | None) -> Decisions:
     # A copy, as each sweep reads a snapshot of its own and has none of the last one's indexes.
     return compute_commands(
-        replace(snapshot), TUNING, deadline=Deadline.after(seconds) if seconds else None, search_state=memory
+        replace(snapshot),
+        TUNING,
+        deadline=Deadline.after(seconds, _CpuClock()) if seconds else None,
+        search_state=memory,
     )
 
 
@@ -84,12 +106,32 @@ def _half_empty(nodes: int, seconds: float | None) -> bool:
     snapshot = _cluster(nodes, 0.5)
     found, searching, wall = _timed(partial(_search, snapshot, SearchState(), seconds))
     _report("half empty: search", searching, wall, f"{len(found.steps)} steps")
-    deadline = Deadline.after(_COMMIT_SECONDS) if seconds else None
-    again, checking, wall = _timed(partial(compute_commands, replace(snapshot), TUNING, found.steps, deadline))
-    _report(
-        "half empty: second look", checking, wall, f"{sum(len(each.state_nodes) for each in again.approved)} nodes go"
-    )
-    return bool(again.approved) and searching <= _SEARCH_SECONDS and checking <= _COMMIT_SECONDS
+    drifted, names = _with_drift(snapshot, {name for step in found.steps for name in step.claims})
+    replacing = [Move(reason="Drifted", claims=(name,)) for name in names]
+    in_time = [
+        _check("half empty: second look", snapshot, found.steps, _COMMIT_SECONDS),
+        _check("  with half of the time", snapshot, found.steps, _COMMIT_SECONDS / 2),
+        _check("  of drifted nodes", drifted, replacing, _COMMIT_SECONDS),
+        _check("  of both", drifted, [*replacing, *found.steps], _COMMIT_SECONDS),
+    ]
+    return all(in_time) and searching <= _SEARCH_SECONDS
+
+
+def _check(what: str, snapshot: Snapshot, moves: Sequence[Move], seconds: float) -> bool:
+    deadline = Deadline.after(seconds, _CpuClock())
+    found, cpu, wall = _timed(partial(compute_commands, replace(snapshot), TUNING, moves, deadline))
+    going = sum(len(each.state_nodes) for each in found.approved)
+    _report(what, cpu, wall, f"{going} nodes go, {len(found.unchecked)} moves unchecked")
+    return bool(going) and cpu <= seconds
+
+
+def _with_drift(snapshot: Snapshot, but: Collection[str]) -> tuple[Snapshot, list[str]]:
+    def drifted(claim: NodeClaim) -> NodeClaim:
+        conditions = (*claim.status.conditions, condition("Drifted", True))
+        return claim.model_copy(update={"status": claim.status.model_copy(update={"conditions": conditions})})
+
+    names = [claim.name for claim in snapshot.claims if claim.name not in but][:_DRIFTED]
+    return replace(snapshot, claims=[drifted(each) if each.name in names else each for each in snapshot.claims]), names
 
 
 def _full(nodes: int, seconds: float | None) -> bool:
@@ -110,9 +152,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--seconds", type=float, help="stop each search after so long; by default it runs to its end")
+    parser.add_argument("--skip-full", action="store_true", help="leave out the full cluster, which takes longest")
     given = parser.parse_args()
     print(f"{given.nodes:,} nodes, {given.nodes * _PODS_PER_NODE:,} pods")
-    in_time = [case(given.nodes, given.seconds) for case in (_half_empty, _full)]
+    in_time = [case(given.nodes, given.seconds) for case in (_half_empty, _full)[: 2 - given.skip_full]]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"peak memory {peak:.0f} MB")
     return int(not all(in_time) or peak > _MEMORY_MB)

@@ -72,7 +72,7 @@ def test_a_commit_leaves_for_later_the_steps_that_the_budget_or_its_time_does_no
     steps = sweep(snapshot := quarter_full()).steps
     roomy = replace(snapshot, supply=replace(snapshot.supply, pools={"default": pool()}))
     for found in compute_commands(snapshot, TUNING, steps), compute_commands(roomy, TUNING, steps, Deadline.after(0)):
-        assert ([each.proposal() for each in found.approved], found.steps) == (steps[:1], steps[1:])
+        assert ([each.proposal() for each in found.approved], found.proposal()) == (steps[:1], steps[1:])
     assert len(compute_commands(roomy, TUNING, steps).approved) == 3
 
 

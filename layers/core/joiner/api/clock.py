@@ -59,6 +59,24 @@ class Deadline:
         return Deadline(self.at - seconds, self.clock)
 
 
+class Pace:
+    """For steps that cannot be cut short. Each is expected to take as long as the longest before it."""
+
+    def __init__(self, deadline: Deadline | None) -> None:
+        self._deadline, self._longest = deadline, 0.0
+        self._last: float | None = None
+
+    def has_time(self) -> bool:
+        """Asked before each step. The first is always taken, so that work goes on however late it is."""
+        if self._deadline is None:
+            return True
+        last, self._last = self._last, (left := self._deadline.seconds_left())
+        if last is None:
+            return True
+        self._longest = max(self._longest, last - left)
+        return left > self._longest
+
+
 # The adapters begin no call after it, and wait for no answer beyond it.
 CALLS_END: ContextVar[Deadline | None] = ContextVar("calls_end", default=None)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from joiner.api.capacitybuffer import VirtualPod
+from joiner.api.clock import Deadline, Pace
 from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Affinity, Pod, PodAffinity, PodAffinityTerm, PodSpec
 from joiner.api.labels import HOSTNAME
@@ -23,9 +24,12 @@ _OWN_LABEL = "capacity buffer"
 
 
 class BufferSeats:
-    def __init__(self, snapshot: Snapshot, tuning: Tuning) -> None:
-        self._snapshot, self._tuning = snapshot, tuning
+    def __init__(self, snapshot: Snapshot, tuning: Tuning, deadline: Deadline | None = None) -> None:
+        self._snapshot, self._tuning, self._deadline = snapshot, tuning, deadline
+        had = deadline.seconds_left() if deadline else 0
         self._seats = _seats(snapshot, tuning) if snapshot.supply.buffers else {}
+        # `cleared` finds the seats again, with and without the moves that are optional.
+        self.seconds_to_clear = 2 * (had - deadline.seconds_left()) if deadline and self._seats else 0
 
     def occupied(self) -> Snapshot:
         """The cluster with the virtual pods bound."""
@@ -44,8 +48,8 @@ class BufferSeats:
         """What was decided for the `occupied` cluster, for the real one. No virtual pod is evicted or waited for."""
         if not self._seats:
             return decisions
-        approved = self._keeping_room([self._real(each) for each in decisions.approved])
-        going = {each.name for move in approved for each in move.state_nodes}
+        approved, unchecked = self._keeping_room([self._real(each) for each in decisions.approved])
+        going = {each.name for move in (*approved, *unchecked) for each in move.state_nodes}
         dropped = {each.name for move in decisions.approved for each in move.state_nodes} - going
         refused = decisions.refused | dict.fromkeys(dropped, _ROOM_LOST)
         for name, pods in self._seats.items():
@@ -53,7 +57,12 @@ class BufferSeats:
                 holds = f"it holds room for CapacityBuffer {', '.join(sorted(by_buffer(pods)))}"
                 refused[name] = f"{holds}, and {refused[name]}" if name in refused else holds
         steps = [step for step in decisions.steps if dropped.isdisjoint(step.claims)]
-        return replace(decisions, approved=approved, refused=refused, steps=steps)
+        # A search has all of its moves in `steps`.
+        proposed = {name for step in steps for name in step.claims}
+        again = [move for each in unchecked if proposed.isdisjoint((move := each.proposal()).claims)]
+        return replace(
+            decisions, approved=approved, refused=refused, steps=steps, unchecked=[*again, *decisions.unchecked]
+        )
 
     def _real(self, move: Command) -> Command:
         real = {
@@ -66,17 +75,24 @@ class BufferSeats:
             nominations={name: pods for name, pods in real.items() if pods},
         )
 
-    def _keeping_room(self, moves: Sequence[Command]) -> list[Command]:
-        """Without the savings after which `provision` would find less room, and so buy a node again."""
+    def _keeping_room(self, moves: Sequence[Command]) -> tuple[list[Command], list[Command]]:
+        """Without the savings after which `provision` would find less room, and so buy a node again.
+
+        The second list has the moves that there was no time to check.
+        """
         optional = [each for each in moves if each.reason == "Underutilized"]
         others = [each for each in moves if each.reason != "Underutilized"]
         if not optional:
-            return others
-        needed = self._room_after(others)
-        while optional and needed - self._room_after([*others, *optional]):
+            return others, []
+        needed, pace, unchecked = self._room_after(others), Pace(self._deadline), list[Command]()
+        while optional:
+            if not pace.has_time() and len(optional) > 1:
+                optional, unchecked = optional[:1], optional[1:]
+            if not needed - self._room_after([*others, *optional]):
+                break
             # A move may count on those before it.
             optional = optional[: len(optional) // 2]
-        return [*others, *optional]
+        return [*others, *optional], unchecked
 
     def _room_after(self, moves: Sequence[Command]) -> Counter[str]:
         seats = _seats(after(self._snapshot, moves, self._tuning), self._tuning) if moves else self._seats

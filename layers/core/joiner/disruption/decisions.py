@@ -18,6 +18,9 @@ class Decisions:
     # Consolidation's moves, in order. From a search, all that lead to its destination, approved or not. From a look at
     # proposed moves, those that are left for a later round.
     steps: Sequence[Move] = ()
+    # Moves that there was no time to check. They are neither approved nor refused, and are proposed again.
+    unchecked: Sequence[Move] = ()
 
     def proposal(self) -> list[Move]:
-        return [*(each.proposal() for each in self.approved if each.reason != "Underutilized"), *self.steps]
+        others = (each.proposal() for each in self.approved if each.reason != "Underutilized")
+        return [*others, *self.unchecked, *self.steps]

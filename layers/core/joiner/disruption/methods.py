@@ -7,7 +7,7 @@ from functools import partial
 from typing import get_args
 
 from joiner.api.base import timestamp
-from joiner.api.clock import Deadline
+from joiner.api.clock import Deadline, Pace
 from joiner.api.messages import Move, Reason
 from joiner.disruption.budgets import NO_BUDGET, Budgets
 from joiner.disruption.buffers import BufferSeats
@@ -26,6 +26,8 @@ from joiner.state.snapshot import Snapshot, StateNode
 
 # Given the moves that were proposed for its reason, or None to look at the whole cluster; and the deadline.
 Method = Callable[[Candidates, Sequence[Move] | None, Deadline | None], Decisions]
+# Of the time for proposed moves. The rest is for the check that is under way by then, and for joining the moves.
+_SHARE_FOR_CHECKS = 0.9
 
 
 def compute_commands(
@@ -38,30 +40,40 @@ def compute_commands(
     reasons: Collection[Reason] = get_args(Reason),
     in_a_fall: bool = False,
 ) -> Decisions:
-    """The approved moves hold together."""
+    """The approved moves hold together. At least one proposed move is checked, however late it is."""
     approved: list[Command] = []
     refused: dict[str, str] = {}
     steps: Sequence[Move] = ()
+    unchecked: list[Move] = []
     search_state = search_state or SearchState()
-    buffers = BufferSeats(without_throttled_pools(snapshot), tuning)
-    candidates = Candidates(buffers.occupied(), tuning)
+    buffers = BufferSeats(without_throttled_pools(snapshot), tuning, deadline)
+    if deadline and proposed is not None:
+        deadline = deadline.within(deadline.seconds_left() * _SHARE_FOR_CHECKS - buffers.seconds_to_clear)
+    candidates, simulated, pace = Candidates(buffers.occupied(), tuning), 0, Pace(deadline)
     last: tuple[Reason, Method] = "Underutilized", partial(_underutilized, search_state, in_a_fall)
     for reason, method in (*_METHODS, last):
         moves = None if proposed is None else [move for move in proposed if move.reason == reason]
         if moves == [] or reason not in reasons:
             continue
+        if moves and not pace.has_time():
+            unchecked += moves
+            continue
+        if approved[simulated:]:
+            candidates = Candidates(after(candidates.snapshot, approved[simulated:], tuning), tuning)
+            simulated = len(approved)
         decisions = method(candidates, moves, deadline)
         if reason == "Underutilized":
             search_state, steps = decisions.search_state, decisions.steps
         decisions = _within_throttles(candidates.snapshot, decisions)
         # The most pressing reason is the one to give.
         refused = decisions.refused | refused
-        if decisions.approved:
-            approved += decisions.approved
-            candidates = Candidates(after(candidates.snapshot, decisions.approved, tuning), tuning)
+        approved += decisions.approved
+        unchecked += decisions.unchecked
     going = {state_node.name for move in approved for state_node in move.state_nodes}
-    refused = {name: why for name, why in refused.items() if name not in going}
-    return buffers.cleared(Decisions(approved, refused, search_state, steps))
+    unchecked = [move for move in unchecked if going.isdisjoint(move.claims)]
+    unrefused = going.union(*(move.claims for move in unchecked))
+    refused = {name: why for name, why in refused.items() if name not in unrefused}
+    return buffers.cleared(Decisions(approved, refused, search_state, steps, unchecked))
 
 
 def _within_throttles(snapshot: Snapshot, decisions: Decisions) -> Decisions:
@@ -78,7 +90,7 @@ def _within_throttles(snapshot: Snapshot, decisions: Decisions) -> Decisions:
         else:
             approved.append(move)
             taken.update(pools)
-    return Decisions(approved, refused)
+    return replace(decisions, approved=approved, refused=refused)
 
 
 def _within_caps(candidates: Candidates, decisions: Decisions) -> Decisions:
@@ -99,7 +111,7 @@ def _within_caps(candidates: Candidates, decisions: Decisions) -> Decisions:
         else:
             approved.append(replace(move, replacements=nodes))
             headroom = headroom.after(*freed, nodes)
-    return Decisions(approved, refused)
+    return replace(decisions, approved=approved, refused=refused)
 
 
 def _considered(snapshot: Snapshot, moves: Sequence[Move] | None) -> list[StateNode]:
@@ -115,7 +127,9 @@ def _empty(candidates: Candidates, moves: Sequence[Move] | None, _: Deadline | N
     # Being empty is no news for a static node, and would hide why a drifted one stays.
     static = {name for name, pool in candidates.snapshot.supply.pools.items() if pool.is_static}
     dynamic = (each for each in _considered(candidates.snapshot, moves) if each.claim.pool_name not in static)
-    unused = [each for each in dynamic if each.initialized_at and not each.workloads]
+    idle = (each for each in dynamic if not any(pod.is_workload for pod in each.pods))
+    if not (unused := [each for each in idle if each.initialized_at and not each.workloads]):
+        return Decisions()
     refused = {each.name: why for each in unused if (why := candidates.blocked_by(each, "Empty"))}
     chosen = Budgets(candidates.snapshot).first_empty([each for each in unused if each.name not in refused])
     waiting = {each.name: NO_BUDGET for each in unused}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.capacitybuffer import VirtualPod
-from joiner.api.clock import Deadline
+from joiner.api.clock import Deadline, Pace
 from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
-from joiner.api.messages import Reason
+from joiner.api.messages import Move, Reason
 from joiner.api.quantity import Resources, fits, subtract, total
 from joiner.api.records import RoomFor
 from joiner.disruption.budgets import NO_BUDGET, Budgets
@@ -41,17 +41,23 @@ def replacements(
     candidates: Candidates, reason: Reason, due: Mapping[str, str], deadline: Deadline | None
 ) -> Decisions:
     """`due` says what is wrong with each node, by its claim's name. The oldest go first."""
-    snapshot, refused = candidates.snapshot, {}
+    if not due:
+        return Decisions()
+    snapshot, refused, pace = candidates.snapshot, {}, Pace(deadline)
     state_nodes = sorted((snapshot.state_nodes[name] for name in due), key=_age_order)
     for state_node in state_nodes:
         if why := candidates.blocked_by(state_node, reason):
             refused[state_node.name] = why
     budgets, settle = Budgets(snapshot), timedelta(seconds=candidates.tuning.settle_seconds)
     approved: list[Command] = []
+    unchecked: list[Move] = []
     for _ in range(_MOST_ROUNDS):
         chosen = budgets.first_of((each for each in state_nodes if each.name not in refused), reason)[:_MOST_NODES]
         successors, held = static.successors(snapshot, candidates.tuning, chosen)
         if not (chosen := [each for each in chosen if each.name not in held]):
+            break
+        if not pace.has_time():
+            unchecked = [Move(reason=reason, claims=(each.name,)) for each in chosen]
             break
         problem = demand.problem(snapshot, settle, disrupting={each.name for each in chosen}, tuning=candidates.tuning)
         fixed = list(successors.values())
@@ -66,7 +72,7 @@ def replacements(
         break
     going = {state_node.name for move in approved for state_node in move.state_nodes}
     waiting = {name: NO_BUDGET for name in due if name not in going}
-    return Decisions(approved, waiting | held | refused)
+    return Decisions(approved, waiting | held | refused, unchecked=unchecked)
 
 
 def _age_order(state_node: StateNode) -> tuple[float, str]:
@@ -157,7 +163,7 @@ def make_room(candidates: Candidates, state_nodes: Sequence[StateNode], deadline
             daemon_sets={name: size for each in move.state_nodes for name, size in wanted[each.name].items()}
         )
         approved.append(replace(move, annotations=record.annotation()))
-    return Decisions(approved, decisions.refused | refused)
+    return replace(decisions, approved=approved, refused=decisions.refused | refused)
 
 
 def _shortages(candidates: Candidates, pools: Collection[str]) -> Iterator[_Shortage]:

@@ -74,7 +74,7 @@ def _going_later(snapshot: Snapshot, decisions: Decisions) -> set[str]:
     """The destination's nodes, and those that only a budget keeps from being replaced."""
     waiting = (snapshot.state_nodes[name].claim for name, why in decisions.refused.items() if why == NO_BUDGET)
     due = {claim.name for claim in waiting if goes_anyway(claim, snapshot.now)}
-    return due.union(*(step.claims for step in decisions.search_state.progress.steps))
+    return due.union(*(step.claims for step in (*decisions.unchecked, *decisions.search_state.progress.steps)))
 
 
 def _review(ctx: Context, snapshot: Snapshot) -> Decisions:
@@ -114,10 +114,13 @@ def commit(ctx: Context, proposal: DisruptionProposal) -> Written:
     if decisions.approved:
         ctx.confirm_lease()
     created = in_parallel(lambda move: _write(ctx, snapshot, move), decisions.approved)
+    unwritten = [move.proposal() for move, pairs in zip(decisions.approved, created, strict=True) if pairs is None]
     wake_lifecycle(ctx, [state_node.name for move in decisions.approved for state_node in move.state_nodes])
-    if decisions.steps and (decisions.approved or under_way(claims, ctx.now(), ("Underutilized", "Empty"))):
-        _go_on_later(ctx, proposal.model_copy(update={"follow_fall": False}), decisions.steps)
-    return Written([pair for pairs in created for pair in pairs], snapshot.supply.classes)
+    if left := [*unwritten, *decisions.unchecked]:
+        ctx.log.info(f"Leaving {len(left)} proposed disruptions for the next try, as the time ran out")
+    if left or (decisions.steps and (decisions.approved or under_way(claims, ctx.now(), ("Underutilized", "Empty")))):
+        _go_on_later(ctx, proposal.model_copy(update={"follow_fall": False}), [*left, *decisions.steps])
+    return Written([pair for pairs in created for pair in pairs or ()], snapshot.supply.classes)
 
 
 def _go_on_later(ctx: Context, proposal: DisruptionProposal, steps: Sequence[Move]) -> None:
@@ -127,10 +130,10 @@ def _go_on_later(ctx: Context, proposal: DisruptionProposal, steps: Sequence[Mov
         send_again(ctx, proposal.model_copy(update={"moves": tuple(steps)}), _SECONDS_BETWEEN_LOOKS)
 
 
-def _write(ctx: Context, snapshot: Snapshot, move: Command) -> list[tuple[NodeClaim, PlannedNode]]:
-    """The marks go first, so that `lifecycle` finds and undoes a move that is left half written."""
+def _write(ctx: Context, snapshot: Snapshot, move: Command) -> list[tuple[NodeClaim, PlannedNode]] | None:
+    """None if there was no time to begin. The marks go first, so that `lifecycle` undoes a half-written move."""
     if ctx.seconds_left() < _SECONDS_FOR_A_MOVE:
-        return []
+        return None
     writes = writes_for(snapshot, move, ctx.settings, ctx.ids)
     try:
         for state_node in move.state_nodes:

@@ -73,13 +73,16 @@ def search(candidates: Candidates, state: SearchState, deadline: Deadline | None
 
 
 def validate(candidates: Candidates, moves: Sequence[Move], deadline: Deadline | None) -> Decisions:
-    """`steps` has the moves that are left for a later round."""
+    """`steps` has the moves that are left for a later round, unless the time ran out."""
     snapshot = candidates.snapshot
     if under_way(snapshot.claims, snapshot.now):
         return Decisions([], {name: _UNDER_WAY for move in moves for name in move.claims}, steps=moves)
     checked = Chooser(candidates, Prices(snapshot.supply)).check(moves, deadline, look_ahead=False)
+    late, approved = is_past(deadline), checked.evaluator.joined(checked.now)
+    if late:
+        return Decisions(approved, checked.refused, unchecked=checked.unchecked)
     waiting = {name: NO_BUDGET for move in checked.unchecked for name in move.claims}
-    return Decisions(checked.evaluator.joined(checked.now), waiting | checked.refused, steps=checked.unchecked)
+    return Decisions(approved, waiting | checked.refused, steps=checked.unchecked)
 
 
 def _is_rising(snapshot: Snapshot, trend: int) -> bool:
