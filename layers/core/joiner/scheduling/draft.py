@@ -49,7 +49,7 @@ class PreparedProblem:
         for mask in self._suitable.values():
             launchable |= mask
         self.topology_groups = TopologyGroups(
-            groups, nodes, daemons, self.templates, NamespaceLabels(problem.namespaces), launchable
+            groups, nodes, daemons, self.templates, NamespaceLabels(problem.namespaces), launchable, problem.index
         )
         self.awaited = awaited_places(self.topology_groups, self.templates, self._suitable, self.open_nodes)
 

@@ -6,7 +6,7 @@ caller that solves many similar problems should pass the same objects again.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -125,6 +125,29 @@ class ExistingNode:
         return frozenset(each.key for _, _, peers in terms for each in peers.labels)
 
 
+class NodeIndex:
+    """Nodes by their residents' labels and anti-affinity. It pays when many problems have most nodes in common."""
+
+    def __init__(self, nodes: Iterable[ExistingNode] = ()) -> None:
+        self.nodes = frozenset(nodes)
+
+    @cached_property
+    def by_label(self) -> Mapping[Label | None, Collection[ExistingNode]]:
+        found: dict[Label | None, list[ExistingNode]] = defaultdict(list, {None: [*self.nodes]})
+        for node in self.nodes:
+            for label in {label for pod in node.residents for label in pod.metadata.labels.items()}:
+                found[label].append(node)
+        return found
+
+    @cached_property
+    def by_anchor(self) -> Mapping[Label | None, Collection[ExistingNode]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for anchor in node.anti_affinity:
+                found[anchor].append(node)
+        return found
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     # Pods that need a place. One that is also listed on a node is taken to be leaving it.
@@ -157,6 +180,8 @@ class Problem:
     reported_limits: frozenset[ReportedLimit] = frozenset()
     # Preferred affinities and `ScheduleAnyway` spread constraints. A pool's PreferNoSchedule taints still count.
     ignores_preferences: bool = False
+    # It changes no plan, whichever nodes it has: those that it lacks are looked at one by one.
+    index: NodeIndex = field(default_factory=NodeIndex)
 
 
 @dataclass(frozen=True, slots=True)

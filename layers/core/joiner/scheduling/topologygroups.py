@@ -1,8 +1,9 @@
 """Which pods each topology rule is about, and where those that already run are."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
@@ -22,7 +23,7 @@ from joiner.scheduling.affinity import (
 from joiner.scheduling.daemons import Daemon
 from joiner.scheduling.groups import Group
 from joiner.scheduling.pods import ANYWHERE, Terms, clash
-from joiner.scheduling.problem import ExistingNode
+from joiner.scheduling.problem import ExistingNode, NodeIndex
 from joiner.scheduling.templates import Templates
 
 
@@ -73,10 +74,11 @@ class TopologyGroups:
         templates: Templates,
         namespaces: NamespaceLabels,
         launchable: int,
+        index: NodeIndex,
     ) -> None:
         """`launchable` has the options that suit some pending pod."""
         self._nodes, self._daemons, self._templates, self._namespaces = nodes, daemons, templates, namespaces
-        self._launchable = launchable
+        self._launchable, self._index = launchable, index
         self._by_label: dict[Label | None, list[Group]] = {None: list(groups)}
         for group in groups:
             for label in group.sample.labels.items():
@@ -134,13 +136,27 @@ class TopologyGroups:
         # Spread overlooks terminating pods, and affinity does not.
         overlooks = isinstance(rule, Spread)
         for anchor in peers[0].anchors:
-            for node in self._nodes:
+            for node in self._with_unindexed(self._index.by_label.get(anchor, ())):
                 if pods := node.residents_by_label.get(anchor):
                     found = sum(self._among(pod, peers) and not (overlooks and pod.deleting) for pod in pods)
                     domain = domain_of(node, rule.key)
                     if found and domain is not None and (node_filter is None or node_filter.includes(node)):
                         counts[domain] += found
         return counts
+
+    def _with_unindexed(self, found: Iterable[ExistingNode]) -> Sequence[ExistingNode]:
+        """The problem's nodes, in order, that the index has found or does not know."""
+        if not self._index.nodes:
+            return self._nodes
+        return sorted(self._unindexed.union(filter(self._order.__contains__, found)), key=self._order.__getitem__)
+
+    @cached_property
+    def _order(self) -> dict[ExistingNode, int]:
+        return dict(zip(self._nodes, range(len(self._nodes)), strict=True))
+
+    @cached_property
+    def _unindexed(self) -> set[ExistingNode]:
+        return set(self._nodes) - self._index.nodes
 
     def _domains_in(self, key: str, node_filter: TopologyNodeFilter, options: int) -> list[str]:
         """Those with a node, and those that this plan could give one."""
@@ -165,7 +181,8 @@ class TopologyGroups:
 
     def _find_bars(self) -> None:
         matched: dict[PodSelector, list[Group]] = {}
-        for node in self._nodes:
+        found = (node for label in self._by_label for node in self._index.by_anchor.get(label, ()))
+        for node in self._with_unindexed(found):
             for anchor, terms in node.anti_affinity.items():
                 for owner, key, peers in terms if anchor in self._by_label else ():
                     if peers not in matched:

@@ -28,6 +28,8 @@ _SPOT_FLEXIBILITY = 15
 _EFFORT = 0.1
 # A first packing that costs this much more than is allowed is past mending by a longer search.
 _HOPELESS = 1.25
+# For each rule over domains larger than a node, how many of its pods each domain gains.
+_Shifts = dict[PodRule, Counter[str | None]]
 
 
 class Evaluator:
@@ -38,8 +40,6 @@ class Evaluator:
     ) -> None:
         self._snapshot, self._tuning, self._savings, self._headroom = snapshot, tuning, savings, headroom
         self.simulation, self._as_capped = simulation, Prices(snapshot.supply, INSTANCE_ALONE)
-        # The command is kept so that its id is not used again.
-        self._shifted: dict[int, tuple[Command, dict[PodRule, bool]]] = {}
 
     def attempt(self, step: Move, later: Sequence[Move] = (), evictions: float = 0) -> Command | str:
         """Approves the step, or says why not. A pod whose nomination no longer holds is placed afresh.
@@ -65,32 +65,27 @@ class Evaluator:
 
     def joined(self, commands: Sequence[Command]) -> list[Command]:
         """Moves of one round end in any order. So those whose pods' rules hold only after another's become one."""
-        found: list[Command] = []
+        found: list[tuple[Command, _Shifts]] = []
         for command in commands:
-            for other in [each for each in found if self._depend(each, command)]:
+            shifts = self._shifts(command)
+            for other, theirs in [each for each in found if _depend(shifts, each[1])]:
                 if len(other.replacements) + len(command.replacements) <= self._tuning.max_replacements:
-                    found = [each for each in found if each is not other]
-                    command = self._both(other, command)
-            found.append(command)
-        return found
+                    found = [each for each in found if each[0] is not other]
+                    command, shifts = self._both(other, command), _add(theirs, shifts)
+            found.append((command, shifts))
+        return [command for command, _ in found]
 
-    def _depend(self, one: Command, other: Command) -> bool:
-        ours, theirs = self._shifts(one), self._shifts(other)
-        return any(rule in theirs and (shifted or theirs[rule]) for rule, shifted in ours.items())
-
-    def _shifts(self, command: Command) -> dict[PodRule, bool]:
-        """For each rule over domains larger than a node, whether the move changes how many of its pods one holds."""
-        if id(command) not in self._shifted:
-            places = [(each.node.labels if each.node else {}, each.workloads, -1) for each in command.state_nodes]
-            places += ((each.labels, each.pods, 1) for each in command.replacements)
-            places += ((dict(self.simulation.nodes[n].labels), [*pods], 1) for n, pods in command.nominations.items())
-            changes: dict[PodRule, Counter[str | None]] = defaultdict(Counter)
-            for own, pods, sign in places:
-                for rule in (rule for pod in pods for rule in rules_of(pod)[0]):
-                    if isinstance(rule, PodRule) and rule.key != labels.HOSTNAME:
-                        changes[rule][own.get(rule.key)] += sign
-            self._shifted[id(command)] = command, {rule: any(each.values()) for rule, each in changes.items()}
-        return self._shifted[id(command)][1]
+    def _shifts(self, command: Command) -> _Shifts:
+        places: list[tuple[Mapping[str, str], Sequence[Pod], int]]
+        places = [(each.node.labels if each.node else {}, each.workloads, -1) for each in command.state_nodes]
+        places += ((each.labels, each.pods, 1) for each in command.replacements)
+        places += ((self.simulation.nodes[name].labels, pods, 1) for name, pods in command.nominations.items())
+        shifts: _Shifts = defaultdict(Counter)
+        for own, pods, sign in places:
+            for rule in (rule for pod in pods for rule in rules_of(pod)[0]):
+                if isinstance(rule, PodRule) and rule.key != labels.HOSTNAME:
+                    shifts[rule][own.get(rule.key)] += sign
+        return shifts
 
     def _both(self, one: Command, other: Command) -> Command:
         state_nodes, nodes = [*one.state_nodes, *other.state_nodes], [*one.replacements, *other.replacements]
@@ -150,6 +145,18 @@ class Evaluator:
         if flexibility and any(_is_spot(each) and len(each.alternatives) < flexibility for each in nodes):
             return f"fewer than {flexibility} spot instance types are cheap enough to replace it"
         return nodes
+
+
+def _depend(ours: _Shifts, theirs: _Shifts) -> bool:
+    shared = (rule for rule in ours if rule in theirs)
+    return any(any(ours[rule].values()) or any(theirs[rule].values()) for rule in shared)
+
+
+def _add(shifts: _Shifts, more: _Shifts) -> _Shifts:
+    """In place."""
+    for rule, gains in more.items():
+        shifts[rule].update(gains)
+    return shifts
 
 
 def _by_pod(pods: Sequence[Pod], places: Mapping[str, Sequence[str]]) -> dict[str, str]:

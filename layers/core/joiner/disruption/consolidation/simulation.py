@@ -10,7 +10,7 @@ from joiner.api.quantity import largest, subtract, total
 from joiner.disruption.drain import weight
 from joiner.provisioning import demand
 from joiner.provisioning.demand import pods_of
-from joiner.scheduling.problem import NODES, ExistingNode, Plan, Problem
+from joiner.scheduling.problem import NODES, ExistingNode, NodeIndex, Plan, Pool, Problem
 from joiner.scheduling.scheduler import solve
 from joiner.settings import Tuning
 from joiner.state.prices import Prices
@@ -27,7 +27,7 @@ class Simulation:
         # The scheduler fills nodes in this order, so the poor buys stay free to be removed.
         self.nodes = {node.name: node for node in sorted(problem.nodes, key=lambda n: (-self._value[n.name], n.name))}
         self._pools = {pool.node_pool.name: pool for pool in problem.pools}
-        self._rest = replace(problem, pods=(), pinned={}, seats={})
+        self._rest = replace(problem, pods=(), pinned={}, seats={}, index=NodeIndex(problem.nodes))
         self._taken: frozenset[str] = frozenset()
         self._launched = 0
         if problem.pods:
@@ -48,16 +48,21 @@ class Simulation:
         return state_node.name not in self._taken
 
     def without(self, state_nodes: Sequence[StateNode]) -> Problem:
-        names, pools = {each.name for each in state_nodes}, dict(self._pools)
+        nodes, pools = self.nodes.copy(), self._pools_without(state_nodes)
+        for state_node in state_nodes:
+            nodes.pop(state_node.name, None)
+        return replace(self._rest, pods=pods_of(state_nodes), nodes=[*nodes.values()], pools=[*pools.values()])
+
+    def _pools_without(self, state_nodes: Sequence[StateNode]) -> dict[str, Pool]:
+        pools = dict(self._pools)
         for state_node in state_nodes:
             if pool := pools.get(name := state_node.claim.pool_name or ""):
                 freed = demand.usage([state_node.claim], self._snapshot.supply)
                 pools[name] = replace(pool, usage=subtract(pool.usage, freed))
-        nodes = [node for name, node in self.nodes.items() if name not in names]
-        return replace(self._rest, pods=pods_of(state_nodes), nodes=nodes, pools=list(pools.values()))
+        return pools
 
     def carry_out(self, state_nodes: Sequence[StateNode], plan: Plan) -> None:
-        self._pools = {pool.node_pool.name: pool for pool in self.without(state_nodes).pools}
+        self._pools = self._pools_without(state_nodes)
         self._taken |= {*plan.existing, *(each.name for each in state_nodes)}
         for state_node in state_nodes:
             del self.nodes[state_node.name]
