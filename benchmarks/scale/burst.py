@@ -10,28 +10,34 @@ from benchmarks.scale.rig import Rig
 from joiner.api import labels
 from tests.support import cluster
 
-_NODES = 1000
+NODES = 1000
+BOOT_SECONDS = 45
 _WORKLOADS = 10
-_BOOT_SECONDS = 45
 _PATIENCE_SECONDS = 900
 
 
-def burst(rig: Rig) -> Iterator[Figure]:
+def make_pending(rig: Rig, nodes: int) -> None:
+    """Pods that need so many nodes. `provision` is left paused."""
     rig.empty()
-    sandbox, cloud = rig.sandbox, rig.sandbox.cloud
-    sandbox.kubelets.boot_seconds = _BOOT_SECONDS
-    cluster.by_hand(sandbox, "provision")
+    cluster.by_hand(rig.sandbox, "provision")
     # One host port for all, so each pod needs a node. The workloads differ in size, so their launches do too.
     for number in range(_WORKLOADS):
-        manifest = cluster.deployment(f"job{number}", _NODES // _WORKLOADS, str(1 + 3 * number), f"{2 + 7 * number}Gi")
+        replicas = len(range(number, nodes, _WORKLOADS))
+        manifest = cluster.deployment(f"job{number}", replicas, str(1 + 3 * number), f"{2 + 7 * number}Gi")
         manifest["spec"]["template"]["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
-        sandbox.apply(manifest)
-    rig.await_unschedulable(_NODES)
+        rig.sandbox.apply(manifest)
+    rig.await_unschedulable(nodes)
+
+
+def burst(rig: Rig, nodes: int = NODES) -> Iterator[Figure]:
+    make_pending(rig, nodes)
+    sandbox, cloud = rig.sandbox, rig.sandbox.cloud
+    sandbox.kubelets.boot_seconds = BOOT_SECONDS
     cloud.faults.throttle()
     before, began = cpu_seconds(), time.time()
     sandbox.sweep_seconds = 60
     sandbox.lambdas.resume("provision")
-    sandbox.wait_until(lambda: len(cloud.instances()) >= _NODES, _PATIENCE_SECONDS, "every launch")
+    sandbox.wait_until(lambda: len(cloud.instances()) >= nodes, _PATIENCE_SECONDS, "every launch")
     seconds, cpu = time.time() - began, {key: now - before[key] for key, now in cpu_seconds().items()}
 
     def bound() -> bool:
@@ -42,7 +48,7 @@ def burst(rig: Rig) -> Iterator[Figure]:
     claims, launches = cluster.claims(sandbox), cloud.calls_to("CreateFleet")
     sandbox.freeze()
     instances = cloud.instances(all=True)
-    yield Figure(f"{_NODES:,} instances launched in", seconds, "s", 120, "from cold, with every pod pending")
+    yield Figure(f"{nodes:,} instances launched in", seconds, "s", 120, "from cold, with every pod pending")
     yield Figure("  the first after", launches[0].time - began, "s")
     for name, own in (("Joiner", True), ("the simulated services", False)):
         spent = Counter({key: round(value) for key, value in cpu.items() if (key in OWN) == own})
@@ -51,6 +57,6 @@ def burst(rig: Rig) -> Iterator[Figure]:
     yield Figure("Launch calls", len(launches), most=100)
     throttled = Counter(call.action for call in cloud.calls if call.error == "RequestLimitExceeded")
     yield Figure("Calls throttled", throttled.total(), note=listed(throttled))
-    yield Figure("Instances beyond one for each pod", len(instances) - _NODES, most=0)
+    yield Figure("Instances beyond one for each pod", len(instances) - nodes, most=0)
     held = Counter(claim.instance_id for claim in claims)
     yield Figure("Instances without exactly one claim", sum(held[each.id] != 1 for each in instances), most=0)
