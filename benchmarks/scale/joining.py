@@ -55,7 +55,8 @@ def joining(rig: Rig, nodes: int = NODES) -> Iterator[Figure]:
     yield Figure("The last pod bound after", seconds, "s", note=f"nodes boot in about {BOOT_SECONDS} s")
     yield Figure("Invocations for each node", invoked.total() / nodes, note=listed(invoked))
     yield Figure("  that timed out or died, in all", failed.total(), note=listed(failed))
-    yield Figure("Kubernetes API requests for each node", asked / nodes)
+    unknown = "not counted: the API server's metrics have no such flow"
+    yield Figure("Kubernetes API requests for each node", asked / nodes, note="" if asked else unknown)
     yield Figure("AWS calls for each node", len(calls) / nodes, note=listed(Counter(call.service for call in calls)))
     for name, own in (("Joiner", True), ("the simulated services", False)):
         spent = {key: value for key, value in cpu.items() if (key in OWN) == own}
@@ -71,9 +72,7 @@ def _wait(done: Callable[[], bool], pause: float) -> None:
 
 
 def _requests(sandbox: Sandbox) -> float:
-    if not (counts := _REQUESTS.findall(sandbox.kubectl("get", "--raw", "/metrics"))):
-        raise SystemExit("The API server's metrics do not count the functions' requests.")
-    return sum(map(float, counts))
+    return sum(map(float, _REQUESTS.findall(sandbox.kubectl("get", "--raw", "/metrics"))))
 
 
 def _invocations(sandbox: Sandbox) -> Counter[str]:

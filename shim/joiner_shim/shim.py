@@ -10,6 +10,7 @@ import hashlib
 import io
 import json
 import logging
+import operator
 import os
 import random
 import re
@@ -43,6 +44,7 @@ NAMES_PER_LIFECYCLE_HINT = 10
 MOST_SCRAPES = 8
 LONGEST_REQUEST = 16_384
 BUFFERS = "/apis/autoscaling.x-k8s.io/v1beta1/capacitybuffers"
+RESERVED, UNREGISTERED = "joiner/reserved", "karpenter.sh/unregistered"
 REQUIRED = ("KUBERNETES_SERVICE_HOST", "JOINER_PROVISIONING_QUEUE_URL", "JOINER_LIFECYCLE_QUEUE_URL")
 
 log = logging.getLogger("shim")
@@ -61,7 +63,7 @@ def pod_state(pod: Json) -> object:
     if _condition(pod, "PodScheduled").get("reason") != "Unschedulable" or pod["status"].get("nominatedNodeName"):
         return None
     # Each toleration that Joiner adds raises the generation, where pods have one, and is no news to Joiner.
-    steered = sum(each.get("key") == "joiner/reserved" for each in pod.get("spec", {}).get("tolerations") or ())
+    steered = sum(each.get("key") == RESERVED for each in pod.get("spec", {}).get("tolerations") or ())
     return max(meta.get("generation", 0) - steered, 0)
 
 
@@ -82,15 +84,22 @@ def claim_state(claim: Json) -> object:
 
 def node_state(node: Json) -> object:
     meta, spec = node["metadata"], node.get("spec", {})
-    taints = sorted((taint["key"], taint.get("value", ""), taint["effect"]) for taint in spec.get("taints", ()))
+    taints = {(taint["key"], taint.get("value", ""), taint["effect"]) for taint in spec.get("taints", ())}
     # A drain reserves many nodes at once and opens them again itself, which is no news to their own claims.
-    taints = [each for each in taints if not (each[0] == "joiner/reserved" and each[1].startswith("drain.i-"))]
+    taints -= {each for each in taints if each[0] == RESERVED and each[1].startswith("drain.i-")}
+    # Nor is the taint that mirrors a cordon.
+    taints -= {each for each in taints if each[0] == "node.kubernetes.io/unschedulable"}
     # A node with custom user data may arrive with the taint but without the label.
-    unregistered = any(key == "karpenter.sh/unregistered" for key, _, _ in taints)
-    if "karpenter.sh/nodepool" not in meta.get("labels", {}) and not unregistered:
+    if "karpenter.sh/nodepool" not in meta.get("labels", {}) and not any(each[0] == UNREGISTERED for each in taints):
         return None
+    own = {each for each in taints if each[0] in (RESERVED, UNREGISTERED)}
     ready, allocatable = _condition(node, "Ready").get("status"), node.get("status", {}).get("allocatable")
-    return ready, taints, allocatable, spec.get("providerID"), "deletionTimestamp" in meta
+    return own, (ready, taints - own, allocatable, spec.get("providerID"), "deletionTimestamp" in meta)
+
+
+def is_node_news(before: Any, after: Any) -> bool:
+    """Joiner need not be told that it has lifted its own taints."""
+    return before[1] != after[1] or not after[0] <= before[0]
 
 
 def node_is_settled(node: Json) -> bool:
@@ -115,6 +124,8 @@ class Subject:
     settled: Callable[[Json], bool] = lambda _: False
     # A cluster may lack its CRD, and that is no reason for an alarm.
     optional: bool = False
+    # Given an object's last state and its new one.
+    is_news: Callable[[Any, Any], bool] = operator.ne
 
 
 SUBJECTS = (
@@ -123,7 +134,7 @@ SUBJECTS = (
     Subject("provision", "nodeClasses", "/apis/karpenter.k8s.aws/v1/ec2nodeclasses", spec_state, removal_matters=True),
     Subject("provision", "nodeOverlays", "/apis/karpenter.sh/v1alpha1/nodeoverlays", spec_state, True, optional=True),
     Subject("provision", "capacityBuffers", BUFFERS, spec_state, optional=True),
-    Subject("lifecycle", "nodes", "/api/v1/nodes", node_state, removal_matters=True, settled=node_is_settled),
+    Subject("lifecycle", "nodes", "/api/v1/nodes", node_state, True, settled=node_is_settled, is_news=is_node_news),
     Subject("lifecycle", "claims", "/apis/karpenter.sh/v1/nodeclaims", claim_state),
 )
 
@@ -234,7 +245,7 @@ class Watcher:
             return
         name = f"{meta['namespace']}/{meta['name']}" if "namespace" in meta else meta["name"]
         self._seen[meta["uid"]] = name, state
-        if before != (name, state) and not silently:
+        if not silently and (before is None or self._subject.is_news(before[1], state)):
             self._notify((self._subject.field, name))
 
     def _forget(self, uid: str) -> None:

@@ -20,14 +20,14 @@ LONG_AGO = {"status": "True", "reason": "Done", "lastTransitionTime": "2020-01-0
 def test_it_is_given_up_unless_it_was_karpenters_or_joiner_is_paused(memory, name, ours, paused, kept):
     ctx = replace(memory.context(), pauses=Pauses({None: Pause()} if paused else {}))
     provider_id = f"aws:///us-east-1a/i-{name}"
-    ctx.kube.create(Node, {"metadata": {"name": name}, "spec": {"providerID": provider_id}})
+    node = ctx.kube.create(Node, {"metadata": {"name": name}, "spec": {"providerID": provider_id}})
     metadata = {"name": name, "labels": {labels.LAUNCH_ID: "1"} if ours else {}}
     reference = {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"}
     claim = ctx.kube.create(NodeClaim, {"metadata": metadata, "spec": {"nodeClassRef": reference, "requirements": []}})
     conditions = [{"type": stage, **LONG_AGO} for stage in ("Launched", "Registered")]
     claim = ctx.kube.patch_status(claim, {"providerID": provider_id, "nodeName": name, "conditions": conditions})
 
-    initialize(ctx, claim)
+    initialize(ctx, claim, node)
 
     left = ctx.kube.get(NodeClaim, name)
     assert (left and left.status.condition("Initialized").status) == ("False" if kept else None)

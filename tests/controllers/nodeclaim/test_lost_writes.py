@@ -37,10 +37,10 @@ def registered(ctx, name, *stages, **metadata):
 
 def test_an_instance_is_tagged_once(ctx, memory):
     claim, _ = registered(ctx, "tagged")
-    ctx.kube.patch(ctx.kube.get(Node, "tagged"), {"spec": {"taints": []}})
-    initialize(ctx, claim)
+    node = ctx.kube.patch(ctx.kube.get(Node, "tagged"), {"spec": {"taints": []}})
+    initialize(ctx, claim, node)
     with pytest.raises(Conflict):
-        initialize(ctx, claim)
+        initialize(ctx, claim, node)
     assert len(memory.cloud.calls_to("CreateTags")) == 1
 
 

@@ -18,7 +18,7 @@ from joiner.kube import reads
 from joiner.kube.errors import Conflict, NotFound, Refused
 from joiner.parallel import in_parallel
 from joiner.runtime.context import Context
-from joiner.runtime.queues import Outcome, RequeueAfter, send_timer, wake_lifecycle, wake_provision
+from joiner.runtime.queues import Outcome, RequeueAfter, pass_on, send_timer, wake_lifecycle, wake_provision
 from joiner.runtime.recorder import report_refusal
 from joiner.state.health import launched_at
 from joiner.state.supply import is_ours
@@ -31,9 +31,13 @@ _MOST_STEPS = 15
 
 
 def handle(ctx: Context, hint: LifecycleHint) -> None:
-    through_nodes = in_parallel(lambda name: _claim_behind(ctx, name), hint.nodes)
-    names = list(dict.fromkeys([*hint.claims, *filter(None, through_nodes)]))
-    served = in_parallel(lambda name: _serve(ctx, name, hint.timer), names)
+    if hint.nodes and ctx.seconds_left() < _SECONDS_FOR_A_STEP:
+        # Running into Lambda's timeout would hide the whole batch for a minute.
+        pass_on(ctx, hint)
+        return
+    found = {claim.name: claim for claim in in_parallel(lambda name: _claim_behind(ctx, name), hint.nodes) if claim}
+    names = list(dict.fromkeys([*hint.claims, *found]))
+    served = in_parallel(lambda name: _serve(ctx, name, found.get(name), hint.timer), names)
     wake_lifecycle(ctx, [name for name, done in zip(names, served, strict=True) if not done])
 
 
@@ -42,16 +46,15 @@ def is_unfinished(claim: NodeClaim) -> bool:
     return claim.deleting or not claim.status.is_true("Initialized") or recorded or is_trial(claim)
 
 
-def _claim_behind(ctx: Context, node_name: str) -> str | None:
+def _claim_behind(ctx: Context, node_name: str) -> NodeClaim | None:
     node = ctx.kube.get(Node, node_name)
     if node is None or node.instance_id is None:
         return None
     registration.remember(ctx, node)
-    claim = reads.claim_of_instance(ctx.kube, node.instance_id)
-    return claim.name if claim else None
+    return reads.claim_of_instance(ctx.kube, node.instance_id)
 
 
-def _serve(ctx: Context, name: str, timer_due: int | None) -> bool:
+def _serve(ctx: Context, name: str, just_read: NodeClaim | None, timer_due: int | None) -> bool:
     """Returns False if there was no time to."""
     if ctx.seconds_left() < _SECONDS_FOR_A_STEP:
         return False
@@ -59,7 +62,7 @@ def _serve(ctx: Context, name: str, timer_due: int | None) -> bool:
     if timer and timer.due != timer_due:
         # A copy, or one that an earlier timer has replaced.
         return True
-    wait = _advance(ctx, name)
+    wait = _advance(ctx, name, just_read or ctx.kube.get(NodeClaim, name))
     if wait and wait.seconds <= _LONGEST_TIMER_SECONDS:
         now = int(ctx.clock.time() * 1000)
         due = now + int(wait.seconds * 1000)
@@ -70,8 +73,7 @@ def _serve(ctx: Context, name: str, timer_due: int | None) -> bool:
     return True
 
 
-def _advance(ctx: Context, name: str) -> RequeueAfter | None:
-    outcome: Outcome = ctx.kube.get(NodeClaim, name)
+def _advance(ctx: Context, name: str, outcome: Outcome) -> RequeueAfter | None:
     for _ in range(_MOST_STEPS):
         if not isinstance(outcome, NodeClaim):
             return outcome
@@ -113,14 +115,14 @@ def _step(ctx: Context, claim: NodeClaim) -> Outcome:
     wait = keep_reservation(ctx, claim, node)
     if isinstance(wait, NodeClaim):
         return wait
-    return _sooner(wait, _step_of_staying(ctx, claim))
+    return _sooner(wait, _step_of_staying(ctx, claim, node))
 
 
-def _step_of_staying(ctx: Context, claim: NodeClaim) -> Outcome:
+def _step_of_staying(ctx: Context, claim: NodeClaim, node: Node | None) -> Outcome:
     if not claim.status.is_true("Registered"):
         return register(ctx, claim)
     if mark := Disruption.on(claim):
         return disrupt(ctx, claim, mark)
     if not claim.status.is_true("Initialized"):
-        return initialize(ctx, claim)
+        return initialize(ctx, claim, node)
     return None

@@ -3,7 +3,7 @@
 import ipaddress
 import json
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sized
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Protocol, Self, TypeVar
@@ -23,7 +23,10 @@ from joiner.settings import Settings
 from joiner.store.table import Table
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Sized)
 _CLUSTER_SECONDS = 300
+_OBJECTS_A_SECOND = 50
+_LONGEST_REUSE_SECONDS = 10
 
 
 class Cache:
@@ -41,13 +44,20 @@ class Cache:
 
     def fetch(self, key: Hashable, seconds: float, load: Callable[[], T]) -> T:
         """The kept value, or else what `load` gives. A None is not kept."""
+        return self._fetch(key, load, lambda _: seconds)
+
+    def fetch_list(self, key: Hashable, load: Callable[[], S]) -> S:
+        """For a list that each node of a burst asks for. The longer it is, the longer it is kept; a short one never."""
+        return self._fetch(key, load, lambda found: min(len(found) // _OBJECTS_A_SECOND, _LONGEST_REUSE_SECONDS))
+
+    def _fetch(self, key: Hashable, load: Callable[[], T], lifetime: Callable[[T], float]) -> T:
         value: T | None = self.get(key)
         if value is None:
             # Steps that run side by side want the same things at the same moment.
             with self._loading.setdefault(key, threading.Lock()):
                 if (value := self.get(key)) is None:
                     value = load()
-                    self.put(key, value, seconds)
+                    self.put(key, value, lifetime(value))
         return value
 
     def drop(self, key: Hashable) -> None:

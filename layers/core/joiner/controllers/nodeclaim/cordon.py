@@ -10,6 +10,7 @@ from joiner.api.k8s.workloads import DaemonSet
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.reservation import Reservation, has_cordon, lasting_taints
 from joiner.controllers.node.steering import write_reservation
+from joiner.controllers.nodeclaim.polling import shortest_wait
 from joiner.controllers.nodeclaim.reservation import LONGEST_RESERVATION, can_steer, open_node, release, reserve
 from joiner.kube import reads
 from joiner.kube.errors import Conflict, NotFound
@@ -68,15 +69,16 @@ def lift_cordon(ctx: Context, claim: NodeClaim, node: Node) -> Outcome:
 
 def _await_readiness(ctx: Context, claim: NodeClaim, node: Node, reservation: Reservation) -> Outcome:
     registered = claim.status.condition("Registered")
-    if registered and (since := registered.last_transition_time) and ctx.now() < since + _TIME_FOR_THE_KUBELET:
-        return RequeueAfter(1)
-    due = reservation.daemons_due
-    if (due and ctx.now() >= due) or not _lacks_daemons(ctx, node):
+    now, due = ctx.now(), reservation.daemons_due
+    if registered and (since := registered.last_transition_time) and now < since + _TIME_FOR_THE_KUBELET:
+        return RequeueAfter((since + _TIME_FOR_THE_KUBELET - now).total_seconds())
+    if (due and now >= due) or not _lacks_daemons(ctx, node):
         return None
     if due is None:
-        due = ctx.now() + _TIME_FOR_DAEMONS
+        due = now + _TIME_FOR_DAEMONS
         write_reservation(ctx, claim, reservation.model_copy(update={"daemons_due": due}))
-    return RequeueAfter(1)
+    # No hint says that a DaemonSet's pod is bound.
+    return RequeueAfter(min(shortest_wait(ctx, claim), (due - now).total_seconds()))
 
 
 def _lacks_daemons(ctx: Context, node: Node) -> bool:

@@ -15,7 +15,7 @@ from joiner.controllers.nodeclaim.reservation import has_unregistered_taint, ope
 from joiner.controllers.nodepool import registrationhealth
 from joiner.kube import reads
 from joiner.runtime.context import Context
-from joiner.runtime.queues import Outcome, wake_provision
+from joiner.runtime.queues import Outcome, wake_provision, wake_provision_once_settled
 from joiner.runtime.recorder import NOT_ADMITTED, WRITE_REFUSED, publish, report_refusal, set_conditions
 from joiner.state.health import is_booting
 from joiner.state.snapshot import StateNode
@@ -26,8 +26,7 @@ _TIMEOUTS = {
 }
 
 
-def initialize(ctx: Context, claim: NodeClaim) -> Outcome:
-    node = reads.node_of(ctx.kube, claim)
+def initialize(ctx: Context, claim: NodeClaim, node: Node | None) -> Outcome:
     if node is None:
         return held_up(ctx, claim, node, "NodeNotFound", "the node has left the cluster")
     try:
@@ -59,7 +58,7 @@ def _initialized(ctx: Context, claim: NodeClaim, node: Node) -> NodeClaim:
     _name_instance(ctx, claim, node)
     publish(ctx, claim, "Initialized", f"Node {node.name} is ready for pods")
     # kube-scheduler may yet leave some of its pods without room.
-    wake_provision(ctx, ctx.settings.settle_seconds)
+    wake_provision_once_settled(ctx)
     return claim
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from joiner.api import metrics
 from joiner.api.nodeclaim import NodeClaim
 from joiner.cloudprovider.zonalshift import current_shifts
+from joiner.controllers.nodeclaim.polling import shortest_wait
 from joiner.controllers.nodepool import registrationhealth
 from joiner.kube import reads
 from joiner.runtime import milestones
@@ -36,7 +37,8 @@ class Liveness:
         return self._seconds_left <= 0
 
     def wait(self, *, longest: float) -> RequeueAfter:
-        return RequeueAfter.growing(self._since, self._ctx.now(), longest=min(longest, self._seconds_left))
+        shortest, longest = shortest_wait(self._ctx, self._claim), min(longest, self._seconds_left)
+        return RequeueAfter.growing(self._since, self._ctx.now(), longest=longest, shortest=shortest)
 
     def give_up(self, reason: str, failure: str, detail: str) -> Outcome:
         ctx, claim = self._ctx, self._claim

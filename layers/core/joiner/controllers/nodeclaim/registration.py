@@ -18,9 +18,6 @@ from joiner.runtime.queues import Outcome
 from joiner.runtime.recorder import NOT_ADMITTED, WRITE_REFUSED, report_refusal, set_conditions
 
 _REMEMBERED_SECONDS = 60
-# A list is used again for a second for each so many nodes in it, so a short one never is.
-_NODES_A_SECOND = 50
-_LONGEST_REUSE_SECONDS = 10
 _LIST = "newcomers"
 
 
@@ -34,13 +31,15 @@ def node_of(ctx: Context, claim: NodeClaim) -> Node | None:
         return reads.node_of(ctx.kube, claim)
     if node := _recall(ctx, claim):
         return node
-    if ctx.cache.get(_LIST):
-        return None
+    ctx.cache.fetch_list(_LIST, lambda: _remember_joining(ctx))
+    return _recall(ctx, claim)
+
+
+def _remember_joining(ctx: Context) -> list[Node]:
     joining = reads.joining_nodes(ctx.kube)
     for each in joining:
         remember(ctx, each)
-    ctx.cache.put(_LIST, True, min(len(joining) // _NODES_A_SECOND, _LONGEST_REUSE_SECONDS))
-    return next((each for each in joining if each.instance_id == claim.instance_id), None)
+    return joining
 
 
 def _recall(ctx: Context, claim: NodeClaim) -> Node | None:

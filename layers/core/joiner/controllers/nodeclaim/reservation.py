@@ -19,12 +19,13 @@ from joiner.api.reservation import (
 from joiner.api.zonalshift import CORDONED_FOR_SHIFT
 from joiner.cloudprovider.zonalshift import current_shifts
 from joiner.controllers.node.steering import amend_reservation, steer, waiting_pod, write_reservation
+from joiner.controllers.nodeclaim.polling import shortest_wait
 from joiner.controllers.nodeclaim.readiness import blocked_by
 from joiner.kube import reads
 from joiner.kube.errors import Conflict, NotFound, Refused
 from joiner.provisioning.reservations import awaiting
 from joiner.runtime.context import Context
-from joiner.runtime.queues import Outcome, RequeueAfter, wake_lifecycle, wake_provision
+from joiner.runtime.queues import Outcome, RequeueAfter, wake_lifecycle, wake_provision, wake_provision_once_settled
 from joiner.runtime.recorder import NOT_ADMITTED, publish, report_refusal
 from joiner.scheduling.pods import pod_requests
 from joiner.state.health import is_booting
@@ -32,6 +33,9 @@ from joiner.state.snapshot import initialized_at
 
 # For the cordon, and again for the taint. Spread pods wait for the slowest zone, and kube-scheduler may be behind.
 LONGEST_RESERVATION = timedelta(minutes=2)
+# The same, while so many pods are unbound. After that, an empty node may be removed whatever was planned onto it.
+_LONGEST_IN_A_BURST, _PODS_OF_A_BURST = timedelta(minutes=5), 50
+_BURST_CACHE_SECONDS = 5
 # For which spare room stays shut for the sake of other nodes' pods.
 _LONGEST_HOLD = timedelta(minutes=1)
 # So many other claims are asked. With more, some pod is taken to fit.
@@ -86,14 +90,7 @@ def _keep(ctx: Context, claim: NodeClaim, node: Node | None) -> Outcome:
         marked = Reservation.ANNOTATION in claim.annotations or (node and is_reserved_by(node, claim.name))
         return release(ctx, claim, node) if marked else None
     if reservation.deadline and ctx.now() >= reservation.deadline:
-        cordoned = node if node and has_cordon(node) and reservation.ready is None and is_booting(claim) else None
-        if cordoned and can_steer(ctx, reservation) and not blocked_by(ctx, claim, cordoned):
-            # It is Joiner that is late. The taint lets the planned pods in as soon as opening would.
-            due = ctx.now() + LONGEST_RESERVATION
-            return write_reservation(ctx, claim, reservation.model_copy(update={"ready": ctx.now(), "deadline": due}))
-        what = "its planned pods were not all bound" if reservation.ready else "it was not ready"
-        wake_provision(ctx, ctx.settings.settle_seconds)
-        return release(ctx, claim, node, f"{what} in time")
+        return _at_deadline(ctx, claim, node, reservation)
     if not is_booting(claim) and not (reservation.ready and reservation.deadline):
         return release(ctx, claim, node)
     unsteered = [each for each in reservation.pods if not each.steered]
@@ -106,9 +103,43 @@ def _keep(ctx: Context, claim: NodeClaim, node: Node | None) -> Outcome:
         return RequeueAfter(min(left, 30))
     if not can_steer(ctx, reservation):
         return release(ctx, claim, node)
-    return _await_pods(ctx, claim, node, reservation) or RequeueAfter.growing(
-        reservation.ready, ctx.now(), longest=min(left, 3)
-    )
+    if moved_on := _await_pods(ctx, claim, node, reservation):
+        return moved_on
+    shortest = shortest_wait(ctx, claim)
+    return RequeueAfter.growing(reservation.ready, ctx.now(), longest=min(left, max(shortest, 3)), shortest=shortest)
+
+
+def _at_deadline(ctx: Context, claim: NodeClaim, node: Node | None, reservation: Reservation) -> NodeClaim:
+    now = ctx.now()
+    if node and is_reserved_by(node, claim.name) and can_steer(ctx, reservation):
+        booting = reservation.ready is None and has_cordon(node) and is_booting(claim)
+        if booting and not blocked_by(ctx, claim, node):
+            # It is Joiner that is late. The taint lets the planned pods in as soon as opening would.
+            renewed = {"ready": now, "deadline": now + LONGEST_RESERVATION}
+            return write_reservation(ctx, claim, reservation.model_copy(update=renewed))
+        registered = claim.status.condition("Registered")
+        since = registered.last_transition_time if booting and registered else reservation.ready
+        if since and reservation.pods and now < (due := since + _LONGEST_IN_A_BURST) and _is_burst(ctx):
+            return write_reservation(ctx, claim, reservation.model_copy(update={"deadline": due}))
+    wake_provision_once_settled(ctx)
+    if reservation.ready is None:
+        return release(ctx, claim, node, "it was not ready in time")
+    missing = reservation.successors_of or any(_waiting(ctx, claim, reservation, _pods_on(ctx, node)))
+    return release(ctx, claim, node, "its planned pods were not all bound in time" if missing else "")
+
+
+def _is_burst(ctx: Context) -> bool:
+    """kube-scheduler and the DaemonSet controller can then be minutes behind, and would fill open nodes wrongly."""
+
+    def look() -> bool:
+        unbound = ctx.kube.list(Pod, fields="spec.nodeName=,status.phase=Pending", enough=_PODS_OF_A_BURST)
+        return len(unbound) >= _PODS_OF_A_BURST
+
+    return ctx.cache.fetch("is-burst", _BURST_CACHE_SECONDS, look)
+
+
+def _pods_on(ctx: Context, node: Node | None) -> list[Pod]:
+    return [pod for pod in reads.pods_on(ctx.kube, node) if not pod.finished] if node else []
 
 
 def _steer(ctx: Context, claim: NodeClaim, reservation: Reservation) -> Outcome:
@@ -131,10 +162,10 @@ def _steer(ctx: Context, claim: NodeClaim, reservation: Reservation) -> Outcome:
 
 def _await_pods(ctx: Context, claim: NodeClaim, node: Node, reservation: Reservation) -> NodeClaim | None:
     """None if there is nothing to do but wait."""
-    pods = [pod for pod in reads.pods_on(ctx.kube, node) if not pod.finished]
+    pods = _pods_on(ctx, node)
     free = subtract(devices.allocatable(claim, node, pods), total(pod_requests(pod.spec) for pod in pods))
     left_over = False
-    for pod in _waiting(ctx, claim, reservation, {pod.metadata.uid for pod in pods}):
+    for pod in _waiting(ctx, claim, reservation, pods):
         if fits(pod_requests(pod.spec), free):
             return _ensure_taint(ctx, claim, node)
         left_over = True
@@ -148,9 +179,9 @@ def _await_pods(ctx: Context, claim: NodeClaim, node: Node, reservation: Reserva
     return release(ctx, claim, node)
 
 
-def _waiting(ctx: Context, claim: NodeClaim, reservation: Reservation, arrived: set[str]) -> Iterator[Pod]:
+def _waiting(ctx: Context, claim: NodeClaim, reservation: Reservation, on_node: Sequence[Pod]) -> Iterator[Pod]:
     """Read one by one, as the first is mostly enough. A pod that a later plan has sent elsewhere is not awaited."""
-    own = reserved_taint(claim.name).value
+    own, arrived = reserved_taint(claim.name).value, {pod.metadata.uid for pod in on_node}
     for seat in reservation.pods:
         if seat.uid not in arrived and (pod := waiting_pod(ctx, seat)) and pod.spec.steered_to[-1:] in ((), (own,)):
             yield pod

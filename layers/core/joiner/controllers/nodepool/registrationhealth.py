@@ -50,7 +50,7 @@ def failed(ctx: Context, claim: NodeClaim, why: str) -> None:
     if pool is None:
         return
     # A node that is no older and has joined shows that the fault is the instance's, not the pool's.
-    peers = reads.claims(ctx.kube, f"{labels.NODE_POOL}={pool.name}")
+    peers = _claims_of(ctx, pool)
     if any(
         each.status.is_true("Initialized") and (each.metadata.creation_timestamp or created) >= created
         for each in peers
@@ -77,9 +77,7 @@ def failed(ctx: Context, claim: NodeClaim, why: str) -> None:
 def ended_early(ctx: Context, claim: NodeClaim, why: str) -> None:
     """For a node that was lost just after it had joined. Call it before the claim is deleted."""
     pool, now = pool_of(ctx.kube, claim), ctx.now()
-    if pool is None or any(
-        _has_lasted(each, now) for each in reads.claims(ctx.kube, f"{labels.NODE_POOL}={pool.name}")
-    ):
+    if pool is None or any(_has_lasted(each, now) for each in _claims_of(ctx, pool)):
         return
     key, created = _early_key(pool), claim.metadata.creation_timestamp or now
     known = ctx.table.get(JoinFailures, key) or JoinFailures(key=key)
@@ -146,6 +144,12 @@ def _failing(
     health = pool.status.condition(REGISTRATION_HEALTHY)
     cause = f" ({health.message})" if health and health.message else ""
     return f"its nodes keep failing to join, so it is paused until {timestamp(until)}{cause}"
+
+
+def _claims_of(ctx: Context, pool: NodePool) -> list[NodeClaim]:
+    """A burst's nodes fail together, and must not each list all the others."""
+    selector = f"{labels.NODE_POOL}={pool.name}"
+    return ctx.cache.fetch_list(("claims-of", pool.metadata.uid), lambda: reads.claims(ctx.kube, selector))
 
 
 def _early_key(pool: NodePool) -> str:

@@ -184,7 +184,7 @@ def _record_placements(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dic
         claim = seat_pods(ctx, claim, pods, unbound)
         placement = Placement.if_readable(claim)
         added = tuple(pod.metadata.uid for pod in pods if pinned.get(pod.metadata.uid) != claim.name)
-        if placement and added and ctx.seconds_left() > 0:
+        if placement and not set(added).issubset(placement.pods) and ctx.seconds_left() > 0:
             extended = placement.model_copy(update={"pods": tuple(dict.fromkeys(placement.pods + added))})
             with suppress(NotFound):
                 ctx.kube.patch(claim, {"metadata": {"annotations": extended.annotation()}})
