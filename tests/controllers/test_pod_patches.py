@@ -12,12 +12,11 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.surge import Deployment, Detached
 from joiner.controllers.install import InstallFailed, Wanted, install, uninstall
 from joiner.disruption import surge
-from joiner.kube.client import connect_kubeconfig
+from joiner.kube.client import connect_kubeconfig, path_of
 from joiner.kube.errors import NotFound, Refused
 from joiner_cli.operate.doctor.pod_patches import pod_patches
 from joiner_cli.operate.doctor.target import NotApplicable
 
-PODS = "/api/v1/namespaces/default/pods"
 OURS = {"key": "joiner/reserved", "operator": "Equal", "value": "default-a", "effect": "NoSchedule"}
 BORN_WITH = {"key": "team", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 60}
 # Not a controller, and of a kind that the garbage collector does not know, so that it leaves the pod alone.
@@ -68,6 +67,7 @@ NEVER = {
     "no labels": fixed(metadata={"labels": None}),
     "the hash alone": fixed(metadata={"labels": {"pod-template-hash": None}}),
     "annotation": fixed(metadata={"annotations": {"a": "b"}}),
+    "the barrier": fixed(metadata={"annotations": {"joiner/watch-barrier": "1"}}),
     "the record alone": fixed(metadata={"annotations": {"joiner/detached": "{}"}}),
     "finalizer": fixed(metadata={"finalizers": ["example.com/stay"]}),
     "the owners alone": fixed(metadata={"ownerReferences": [KEEPER]}),
@@ -114,6 +114,11 @@ class Cluster:
             for each in (admission.POLICIES, admission.BINDINGS)
         ]
 
+    def shim(self, name, namespace="kube-system", labelled=True):
+        metadata = {"name": name, "namespace": namespace, "labels": {"joiner/shim": "true"} if labelled else {}}
+        spec = {"containers": [{"name": "shim", "image": "shim"}], "schedulerName": "none"}
+        return self.kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
     def pod(self, name, **spec):
         self.kube.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}})
         spec = {"containers": [{"name": "main", "image": "web"}], "tolerations": [BORN_WITH], **spec}
@@ -124,7 +129,7 @@ class Cluster:
         )
 
     def patch(self, pod, change, *, by=None, dry_run="All"):
-        path, options = f"{PODS}/{pod['metadata']['name']}", {"content_type": "application/merge-patch+json"}
+        path, options = path_of(Pod.model_validate(pod)), {"content_type": "application/merge-patch+json"}
         return json.loads(
             (by or self.joiner).request("PATCH", path, query={"dryRun": dry_run}, body=change(pod), **options)
         )
@@ -151,6 +156,7 @@ def cluster(ctx, eks):
 
 def test_each_setting_allows_its_own_patch_and_no_other(cluster):
     bound, pending = cluster.pod("bound", nodeName="a"), cluster.pod("pending", schedulerName="none")
+    shim, lookalikes = cluster.shim("own"), (cluster.shim("other", labelled=False), cluster.shim("own", "default"))
     for on, steer, detach in (
         (["Steering"], "allowed", "policy"),
         (["Surge"], "policy", "allowed"),
@@ -159,6 +165,8 @@ def test_each_setting_allows_its_own_patch_and_no_other(cluster):
         cluster.deploy(*on)
         cluster.await_answers(bound, steer, detach)
         assert (cluster.answer(pending, tolerating(OURS)), cluster.answer(pending, detaching)) == (steer, "policy")
+        assert [cluster.answer(shim, NEVER[each]) for each in ("the barrier", "annotation")] == ["allowed", "policy"]
+        assert [cluster.answer(each, NEVER["the barrier"]) for each in lookalikes] == ["policy", "policy"]
         for pod in (bound, pending):
             assert {name: cluster.answer(pod, each) for name, each in NEVER.items()} == dict.fromkeys(NEVER, "policy")
         assert cluster.doctor(*on) == ""

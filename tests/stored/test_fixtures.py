@@ -168,7 +168,7 @@ def test_every_name_under_joiner_has_a_fixture_or_is_not_read_back():
     fixed = {key for name in FIXTURES if name.startswith("annotations") for key in load(name)}
     fixed |= {*load("other/labels-v1.json"), *load("other/reservation-marks-v1.json")}
     fixed |= {*load("other/move-taints-v1.json")}
-    fixed |= {*load("other/zonal-shift-marks-v1.json")}
+    fixed |= {*load("other/zonal-shift-marks-v1.json"), *load("other/watch-barrier-v1.json")}
     # Labels that the first release's claims still carry.
     retired = {"joiner/cohort", "joiner/arrived"}
     assert set(re.findall(r'"(joiner/[a-z-]+)"', source)) - peoples - installed == fixed - retired

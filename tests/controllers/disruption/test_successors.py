@@ -236,7 +236,7 @@ def test_no_more_successors_are_patched_once_one_has_been_refused(memory):
     move(memory, (old, [(pod, busy) for pod in pods]))
     finished(memory, 20, old)
     # One for each thread at the most.
-    assert 1 <= sum(method == "PATCH" and "/pods/" in path for method, path in memory.api_server.writes) <= 8
+    assert 1 <= sum(method == "PATCH" and "/default/pods/" in path for method, path in memory.api_server.writes) <= 8
 
 
 def pause(memory):

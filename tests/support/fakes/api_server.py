@@ -13,8 +13,10 @@ import msgspec
 from joiner.kube.client import Kube
 from tests.support.fakes import budgets, schemas, selectors
 from tests.support.fakes.objects import Objects, Status
+from tests.support.fakes.watch_cache import WatchCache
 
 ENDPOINT = "https://127.0.0.1:9"
+_CHUNK_BYTES = 2048
 _PATH = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/[^/]+(?:/namespaces/(?P<namespace>[^/]+))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+))?(?:/(?P<subresource>[^/]+))?"
@@ -56,6 +58,17 @@ def _added_tolerations(pod, steps):
     return {"spec": {"tolerations": tolerations}}
 
 
+def _watching(events):
+    """No time passes here, so a client that waits for more meets its timeout at once."""
+
+    def stream(_):
+        data = b"".join(msgspec.json.encode(each) + b"\n" for each in events)
+        yield from (data[start : start + _CHUNK_BYTES] for start in range(0, len(data), _CHUNK_BYTES))
+        raise TimeoutError("timed out")
+
+    return SimpleNamespace(status=200, stream=stream, close=lambda: None)
+
+
 class FakeApiServer:
     """`writes` has the method and the path of each write that a client has asked for, `reads` each path and query."""
 
@@ -63,6 +76,7 @@ class FakeApiServer:
         self.objects, self.writes, self.reads = Objects(clock), [], []
         self._clock, self._lock = clock, threading.RLock()
         self._refusals, self._rests, self._tokens = [], {}, count()
+        self.watch_cache = WatchCache(self.objects)
         for crd in schemas.definitions().values():
             self.objects.create("customresourcedefinitions", crd)
         for name in ("default", "kube-system"):
@@ -74,7 +88,10 @@ class FakeApiServer:
         return Kube(SimpleNamespace(host=ENDPOINT, send=self.request, credentials=lambda _: {}), clock=self._clock)
 
     def refuse(self, resource, *methods, name=None, status=403, message="denied", times=float("inf")):
-        """Until `lift()` is called on the result. `resource` is as RBAC writes it: `nodes` or `pods/eviction`."""
+        """Until `lift()` is called on the result. `resource` is as RBAC writes it: `nodes` or `pods/eviction`.
+
+        A watch has the method WATCH.
+        """
         self._refusals.append(Refusal(resource, methods or ("POST", "PATCH", "DELETE"), name, status, message, times))
         return self._refusals[-1]
 
@@ -90,8 +107,10 @@ class FakeApiServer:
                 code, reply = 200, self._serve(method, parts.path, dict(parse_qsl(parts.query)), headers, sent)
             except Status as refusal:
                 code, reply = refusal.code, {"kind": "Status", "code": refusal.code, "message": str(refusal)}
+        if isinstance(reply, list):
+            return _watching(reply)
         data = msgspec.json.encode(reply)
-        return SimpleNamespace(status=code, read=lambda: data, headers={})
+        return SimpleNamespace(status=code, read=lambda: data, headers={}, close=lambda: None)
 
     def _serve(self, method, path, query, headers, body):
         if "dryRun" in query:
@@ -100,8 +119,11 @@ class FakeApiServer:
         if not found or not schemas.is_served(found["group"] or "", found["plural"]):
             raise Status(404, "the server could not find the requested resource")
         _, namespace, plural, name, subresource = map(unquote, found.groups(""))
-        self._admit(method, f"{plural}/{subresource}".rstrip("/"), name)
+        self._admit("WATCH" if "watch" in query else method, f"{plural}/{subresource}".rstrip("/"), name)
         objects, key = self.objects, (namespace, name)
+        if "watch" in query:
+            selected = selectors.by_fields(plural, query.get("fieldSelector", ""))
+            return self.watch_cache.events(plural, int(query["resourceVersion"]), selected)
         scope = {"namespace": namespace} if namespace else {}
         match method, subresource, headers["Content-Type"].removeprefix("application/"):
             case "GET", "", _:

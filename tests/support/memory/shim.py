@@ -9,6 +9,14 @@ _QUEUES = {
     "provision": ("provisioning", NAMES_PER_PROVISION_HINT),
     "lifecycle": ("lifecycle", NAMES_PER_LIFECYCLE_HINT),
 }
+# It stands for a pod on some other node. The gate keeps it off the scenario's own.
+_POD = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"name": "joiner-shim", "namespace": "kube-system", "uid": "shim", "labels": {"joiner/shim": "true"}},
+    "spec": {"containers": [{"name": "shim"}], "schedulingGates": [{"name": "elsewhere"}], "priority": -1000},
+    "status": {"phase": "Pending"},
+}
 
 
 class Shim:
@@ -22,6 +30,7 @@ class Shim:
             plural = subject.path.rpartition("/")[2]
             self._watchers[plural] = watcher, by_fields(plural, subject.selector)
         objects.watchers.append(self._written)
+        objects.put("pods", _POD)
 
     def _written(self, plural, obj, gone):
         if plural in self._watchers:

@@ -136,6 +136,8 @@ CORDONED = "joiner/cordoned"
 FARGATE_PROFILE = "eks.amazonaws.com/fargate-profile"
 # Marks the shim's pod, which is neither demand nor occupancy.
 SHIM = "joiner/shim"
+# An annotation on that pod. A watch of pods has caught up when it shows the value that was just written.
+WATCH_BARRIER = "joiner/watch-barrier"
 
 CLUSTER_NAME_TAG = "eks:eks-cluster-name"
 

@@ -50,8 +50,8 @@ _CONTROLLER_RULES = (
     ("", _METRICS, "get create patch"),
     ("coordination.k8s.io", f"leases:{HEARTBEAT_LEASE}", "create patch"),
 )
-# Added by the stack's `steering` and `surge` settings.
-_PATCH_PODS = ("", "pods", "patch")
+# Added by the stack's `steering` and `surge` settings. A watch is of no use without the patch of its barrier.
+_PATCH_PODS = ("", "pods", "patch watch")
 _SHIM_RULES = (
     ("", "nodes pods", "list watch"),
     ("karpenter.sh", "nodeclaims nodeoverlays nodepools", "list watch"),

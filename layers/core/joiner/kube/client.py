@@ -2,8 +2,9 @@
 
 import builtins
 import json
-from collections.abc import Mapping
-from contextlib import suppress
+import math
+from collections.abc import Generator, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -24,6 +25,8 @@ FIELD_MANAGER = "joiner"
 _PAGE_SIZE = 500
 _TIMEOUT = (3.0, 15.0)
 _ATTEMPTS = 4
+# A cache that is up to date answers within milliseconds, and one that is not is not worth waiting for.
+_WATCH_SILENCE_SECONDS = 1.0
 _CACHE_BEHIND = 504
 _JSON = "application/json"
 _METADATA_ALONE = f"{_JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{_JSON}"
@@ -105,6 +108,30 @@ class Kube:
             return self.list(kind)
         except NotFound:
             return []
+
+    def watch(self, kind: type[T], fields: str, after: str, until: Deadline) -> Generator[bytes, None, None]:
+        """The events after that resource version, each as JSON, for as long as they keep coming. It is tried once."""
+        path = _path(kind.API_VERSION, kind.PLURAL)
+        # The server's own limit is for a client that is frozen or killed before it can hang up.
+        limit = max(math.ceil(until.seconds_left()), 1)
+        query = urlencode({"watch": "true", "resourceVersion": after, "fieldSelector": fields, "timeoutSeconds": limit})
+        url = f"{self._connection.host}{path}?{query}"
+        headers = {"Accept": _JSON, "User-Agent": FIELD_MANAGER} | self._connection.credentials(False)
+        connect, read = _timeout("GET", path)
+        try:
+            with closing(
+                self._connection.send("GET", url, headers, None, (connect, min(read, _WATCH_SILENCE_SECONDS)))
+            ) as response:
+                if response.status >= 300:
+                    raise error_for(response.status, _message(response.read()), write=False)
+                rest = b""
+                for chunk in response.stream(None):
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    yield from lines
+                    if until.passed():
+                        return
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise Unreachable(0, f"watching {path}: {error}") from error
 
     def create(self, kind: type[T], body: Json) -> T:
         path = _path(kind.API_VERSION, kind.PLURAL, body["metadata"].get("namespace", ""))

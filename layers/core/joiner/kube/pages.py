@@ -36,7 +36,7 @@ class Listing(Generic[T]):
 
     def __init__(self, kind: type[T], earlier: Mapping[bytes, T], on_unreadable: OnUnreadable | None) -> None:
         self._kind, self._earlier, self._on_unreadable = kind, earlier, on_unreadable
-        self._replicas = Replicas()
+        self.replicas = Replicas()
         self.items: list[T] = []
         # By a digest of the bytes that the server sent, so nothing in it can be stale.
         self.by_content: dict[bytes, T] = {}
@@ -49,12 +49,12 @@ class Listing(Generic[T]):
             raise KubeError(0, f"the reply is not a list of {self._kind.PLURAL}: {error}") from error
         for raw in page.items:
             content = hashlib.sha256(raw).digest()
-            if item := self._earlier.get(content) or self._read(bytes(raw)):
+            if item := self._earlier.get(content) or self.read(bytes(raw)):
                 self.items.append(item)
                 self.by_content[content] = item
         return page.metadata.token
 
-    def _read(self, data: bytes) -> T | None:
+    def read(self, data: bytes) -> T | None:
         try:
             item = _with_record_checked(_parse_whole(self._kind, data))
         except ValidationError as error:
@@ -63,7 +63,7 @@ class Listing(Generic[T]):
             self._on_unreadable(json.loads(shallow(data)), error)
             return None
         if isinstance(item, Pod):
-            self._replicas.shrink(item)
+            self.replicas.shrink(item)
         return item
 
 

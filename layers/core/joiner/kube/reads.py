@@ -1,7 +1,7 @@
 """Reading the cluster. Pools and claims of other providers, such as EKS Auto Mode, are left out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -30,12 +30,11 @@ from joiner.api.records import Record
 from joiner.kube.buffers import read_buffers
 from joiner.kube.client import Kube
 from joiner.kube.errors import KubeError, NotFound, Unreadable
+from joiner.kube.watch import UNFINISHED
 from joiner.scheduling.pods import takes_defaults
 from joiner.scheduling.volumes import has_claims
 from joiner.state.snapshot import Snapshot
 from joiner.state.supply import Supply, is_ours
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 def claims(kube: Kube, selector: str = "", *, not_older_than: str = "") -> list[NodeClaim]:
@@ -101,7 +100,7 @@ def class_named(kube: Kube, name: str) -> EC2NodeClass | None:
 
 
 def unbound_pods(kube: Kube) -> list[Pod]:
-    return kube.list(Pod, fields=f"spec.nodeName=,{_UNFINISHED}")
+    return kube.list(Pod, fields=f"spec.nodeName=,{UNFINISHED}")
 
 
 def pods_on(kube: Kube, node: Node) -> list[Pod]:
@@ -109,12 +108,17 @@ def pods_on(kube: Kube, node: Node) -> list[Pod]:
 
 
 def read_snapshot(
-    kube: Kube, now: datetime, supply: Supply, known_claims: Sequence[NodeClaim], until: Deadline | None = None
+    kube: Kube,
+    now: datetime,
+    supply: Supply,
+    known_claims: Sequence[NodeClaim],
+    until: Deadline | None = None,
+    read_pods: Callable[[], Sequence[Pod]] | None = None,
 ) -> Snapshot:
     """The claims were read first, so a node can only be further along than its claim says."""
     nodes = kube.list(Node, keep=True, until=until)
-    # One list is one moment, so no pod shows as both pending and bound, or as neither.
-    pods = kube.list(Pod, fields=_UNFINISHED, keep=True, until=until)
+    # One read is one moment, so no pod shows as both pending and bound, or as neither.
+    pods = read_pods() if read_pods else kube.list(Pod, fields=UNFINISHED, keep=True, until=until)
     found = Snapshot(
         now=now,
         supply=supply,

@@ -26,6 +26,10 @@ class Replicas:
     def __init__(self) -> None:
         self._last: dict[str, Pod] = {}
 
+    def remember(self, pod: Pod) -> None:
+        if owners := pod.metadata.owner_references:
+            self._last[owners[0].uid] = pod
+
     def shrink(self, pod: Pod) -> None:
         """For one that has just been parsed, and that nobody else holds yet."""
         spec = pod.spec

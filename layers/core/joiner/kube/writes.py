@@ -46,9 +46,9 @@ def publish(
         kube.request("POST", f"/api/v1/namespaces/{namespace}/events", body=event, wait_if_busy=False)
 
 
-def annotate_briefly(kube: Kube, obj: T, annotations: dict[str, str]) -> T:
-    """For a note that is not worth waiting for a webhook or a busy server. Conflict unless `obj` is current."""
-    guard = {"resourceVersion": obj.metadata.resource_version}
+def annotate_briefly(kube: Kube, obj: T, annotations: dict[str, str], *, locked: bool = True) -> T:
+    """For a note that is not worth waiting for a webhook or a busy server. If `locked`, `obj` must be current."""
+    guard = {"resourceVersion": obj.metadata.resource_version} if locked else {"uid": obj.metadata.uid}
     body, merge = {"metadata": {"annotations": annotations, **guard}}, "application/merge-patch+json"
     reply = kube.request(
         "PATCH", path_of(obj), query={"timeout": "2s"}, body=body, content_type=merge, wait_if_busy=False

@@ -1,12 +1,16 @@
 """The reads of the cluster that take more than its client: the clock, the cache or the recorder."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from joiner.api.base import KubeObject
 from joiner.api.k8s.node import Node
+from joiner.api.k8s.pod import Pod
 from joiner.api.nodeclaim import NodeClaim
 from joiner.kube.reads import read_snapshot
+from joiner.kube.watch import PodWatch
 from joiner.parallel import in_parallel
 from joiner.runtime.context import Context
 from joiner.runtime.recorder import publish
@@ -26,11 +30,23 @@ def search_for_node(ctx: Context, claim: NodeClaim) -> Node | None:
 
 def take_snapshot(ctx: Context, supply: Supply, known_claims: Sequence[NodeClaim]) -> Snapshot:
     """Raises OutOfTime at the context's deadline."""
-    found = read_snapshot(ctx.kube, ctx.now(), supply, known_claims, ctx.deadline)
+    # The watch's barrier is a patch of a pod.
+    watching = (ctx.settings.steering or ctx.settings.surge) and not (ctx.read_only or ctx.observing)
+    read_pods = partial(_watched_pods, ctx) if watching else None
+    found = read_snapshot(ctx.kube, ctx.now(), supply, known_claims, ctx.deadline, read_pods)
     if supply.shifts.stale:
         found = replace(found, supply=supply.with_shifts(supply.shifts.and_shown_by(found.nodes)))
     in_parallel(lambda each: _report(ctx, each), found.set_aside[:_MOST_EVENTS])
     return found
+
+
+def _watched_pods(ctx: Context) -> Sequence[Pod]:
+    pods, why_listed = ctx.cache.fetch("pods", math.inf, lambda: PodWatch(ctx.clock)).read(ctx.kube, ctx.deadline)
+    if why_listed:
+        ctx.log.info("Listed the pods", pods=len(pods), cause=why_listed)
+    else:
+        ctx.log.info("Watched the pods", pods=len(pods))
+    return pods
 
 
 def _report(ctx: Context, obj: KubeObject) -> None:
