@@ -12,6 +12,7 @@ from benchmarks.scale.rig import Rig
 from benchmarks.scale.sweeps import sweep_once
 from joiner_sandbox.stack import MAPPING
 from tests.support.cluster import sqs_event
+from tests.support.releases import FIRST_RELEASE
 
 _HOURS = 730
 _GB_SECOND, _INVOCATION = 0.0000133334, 0.20e-6
@@ -24,12 +25,13 @@ _PLATFORM_LOG_BYTES = 270
 _HEARTBEAT_MINUTES = 5
 _CHANGING_MINUTES = 5
 _ASSUMED_ROUND_TRIP = 0.03
+_RELEASED_GB = 77
 
 _Runs = list[tuple[Function, Run]]
 
 
 def month(rig: Rig) -> Iterator[Figure]:
-    generated = rig.populate(100, 30)
+    rig.populate(100, 30)
     with Function(rig, "sweep") as sweep:
         sweep_once(rig, sweep)
     rig.api.age_pod_events()
@@ -44,7 +46,7 @@ def month(rig: Rig) -> Iterator[Figure]:
             runs += _minute(rig, functions, minute)
         changing: _Runs = []
         for minute in range(_CHANGING_MINUTES):
-            rig.api.show_pods(generated.pods(revision=1 + minute))
+            rig.api.replace_pod()
             changing += _minute(rig, functions, minute)
     starts = sum(each.start_cpu / each.share * each.shape.memory / 1024 for each in functions.values()) * _GB_SECOND
     items = rig.sandbox.storage.items()
@@ -66,8 +68,26 @@ def month(rig: Rig) -> Iterator[Figure]:
     yield Figure("A month, if a pod changed every minute", total + extra * _HOURS, "$")
     logged = sum(run.bytes_logged + _PLATFORM_LOG_BYTES for _, run in runs) * _HOURS / 2**30
     yield Figure("Beside it: logs", logged * _LOGGED_GB, "$", note=f"{logged:.2f} GB")
-    read = sum(run.bytes_read for _, run in runs) * _HOURS / 2**30
+    read = _monthly_gb(runs, 60)
     yield Figure("Beside it: the API server's replies, if through NAT", read * _NAT_GB, "$", note=f"{read:.1f} GB")
+    yield Figure("The API server's replies in a month", read, "GB", _RELEASED_GB / 5)
+    yield Figure("  if a pod changed every minute", _monthly_gb(changing, _CHANGING_MINUTES), "GB")
+    released = _released_gb(rig)
+    yield Figure(f"  those of {FIRST_RELEASE}", released, "GB")
+    yield Figure(f"Replies / those of {FIRST_RELEASE}", read / released, most=0.2)
+
+
+def _released_gb(rig: Rig) -> float:
+    """It reads the same in every minute but the first two, in which it writes its own records."""
+    with ExitStack() as stack:
+        names = "sweep", "provision", "lifecycle"
+        functions = {name: stack.enter_context(Function(rig, name, released=True)) for name in names}
+        minutes = [_minute(rig, functions, minute) for minute in range(2 + _HEARTBEAT_MINUTES)]
+    return _monthly_gb([run for runs in minutes[2:] for run in runs], _HEARTBEAT_MINUTES)
+
+
+def _monthly_gb(runs: _Runs, minutes: int) -> float:
+    return sum(run.bytes_read for _, run in runs) * 60 / minutes * _HOURS / 2**30
 
 
 def _minute(rig: Rig, functions: dict[str, Function], minute: int) -> _Runs:

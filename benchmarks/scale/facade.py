@@ -1,29 +1,34 @@
 """Stands before the real API server and adds a generated cluster to its lists, paged and gzipped as it would.
 
 Writes to generated objects are applied here, as are all events. Everything else is passed on.
+A watch is the real server's, uncompressed as there, with the changes to generated pods among its events.
 """
 
 import gzip
 import json
 import ssl
 import threading
+import uuid
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import urllib3
 
 from benchmarks.scale.generated import Generated
+from benchmarks.scale.history import History
 from joiner.api.base import Json, timestamp
 from joiner_sandbox.control_plane import ControlPlane
 
 _PAGE_SIZE = 500
 _TOKEN = "generated-"
+# How often a kubelet reports a status that has not changed.
+_REPORT_SECONDS = 300
 _PASSED_ON = ("Authorization", "Accept", "Accept-Encoding", "Content-Type")
 
 
@@ -36,7 +41,7 @@ class Reply(NamedTuple):
 class Facade(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, plane: ControlPlane) -> None:
+    def __init__(self, plane: ControlPlane, next_version: Callable[[], int]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(plane.directory / "server.crt", plane.directory / "server.key")
@@ -46,6 +51,7 @@ class Facade(ThreadingHTTPServer):
         self._lock = threading.Lock()
         self._objects: dict[str, dict[str, Json]] = {}
         self._pages: dict[str, list[bytes]] = {}
+        self._history, self._reporting = History(next_version), cycle(list[str]())
         self.events: dict[str, Json] = {}
         self.pod_bytes = 0
         self.forget_traffic()
@@ -67,14 +73,38 @@ class Facade(ThreadingHTTPServer):
             "poddisruptionbudgets": cluster.budgets,
         }
         self._objects = {kind: {each["metadata"]["name"]: each for each in items} for kind, items in kinds.items()}
-        self._pages, self.events = {}, {}
+        self._pages, self.events, self._reporting = {}, {}, cycle(list(self._objects["nodes"]))
         self.show_pods(cluster.pods())
         self.render()
 
     def show_pods(self, pods: Iterable[str]) -> None:
+        """No watch can follow this."""
+        self._history.expire()
         self._pages["pods"] = _paged(pods)
         # A gzip stream ends with the size of its content.
         self.pod_bytes = sum(int.from_bytes(page[-4:], "little") for page in self._pages["pods"])
+
+    def replace_pod(self) -> None:
+        """A workload's pod ends, and its successor starts on the same node."""
+        page = json.loads(gzip.decompress(self._pages["pods"][0]))
+        index, old = next(
+            each for each in enumerate(page["items"]) if each[1]["metadata"]["namespace"] != "kube-system"
+        )
+        uid = str(uuid.uuid4())
+        new = _merged(old, {"metadata": {"name": old["metadata"]["generateName"] + uid[:8], "uid": uid}})
+        page["items"][index] = self._history.replace(old, new)
+        self._pages["pods"][0] = gzip.compress(json.dumps(page, separators=(",", ":")).encode(), compresslevel=1)
+
+    def report_nodes(self, seconds: float) -> None:
+        """As many kubelets report their node's status as do in that time."""
+        nodes, now = self._objects["nodes"], timestamp(datetime.now(UTC))
+        for name in islice(self._reporting, round(len(nodes) * seconds / _REPORT_SECONDS)):
+            conditions = [each | {"lastHeartbeatTime": now} for each in nodes[name]["status"]["conditions"]]
+            version = str(int(nodes[name]["metadata"]["resourceVersion"]) + 1)
+            report = {"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}}
+            nodes[name] = _merged(nodes[name], report)
+        self._pages.pop("nodes", None)
+        self.render()
 
     def age_pod_events(self) -> None:
         """Spares the wait for `consolidateAfter`."""
@@ -104,6 +134,19 @@ class Facade(ThreadingHTTPServer):
             self.bytes_sent += len(reply.body)
         return reply
 
+    def watch(self, target: str, headers: dict[str, str]) -> Iterator[bytes]:
+        url = urlsplit(target)
+        real = self._real.request("GET", target, headers=headers, preload_content=False)
+        if url.path != "/api/v1/pods" or real.status != 200:
+            raise NotImplementedError(f"no generated changes for {target}, or the real server says {real.status}")
+        with self._lock:
+            self.requests["WATCH pods"] += 1
+        with closing(real):
+            for line in self._history.merged(int(dict(parse_qsl(url.query))["resourceVersion"]), _lines(real)):
+                with self._lock:
+                    self.bytes_sent += len(line)
+                yield line
+
     def _own(self, method: str, kind: str, name: str, query: dict[str, str], body: bytes) -> Reply | None:
         if (method, kind) == ("POST", "events"):
             event = json.loads(body)
@@ -130,6 +173,13 @@ class Facade(ThreadingHTTPServer):
         if kind in self._objects and kind not in self._pages:
             self._pages[kind] = _paged(json.dumps(each, separators=(",", ":")) for each in self._objects[kind].values())
         return self._pages.get(kind, [])
+
+
+def _lines(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    rest = b""
+    for chunk in response.stream(None):
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from (each + b"\n" for each in lines)
 
 
 def _paged(items: Iterable[str]) -> list[bytes]:
@@ -162,8 +212,17 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
+        if "watch=true" in self.path:
+            self._stream(self.server.watch(self.path, headers))
+            return
         reply = self.server.answer(self.command, self.path, headers, body)
         head = f"HTTP/1.1 {reply.status} \r\nContent-Type: application/json\r\nContent-Length: {len(reply.body)}\r\n"
         self.wfile.write((head + "Content-Encoding: gzip\r\n" * reply.gzipped + "\r\n").encode() + reply.body)
+
+    def _stream(self, lines: Iterable[bytes]) -> None:
+        self.wfile.write(b"HTTP/1.1 200 \r\nContent-Type: application/json\r\nTransfer-Encoding: chunked\r\n\r\n")
+        for line in lines:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(line), line))
+        self.wfile.write(b"0\r\n\r\n")
 
     do_GET = do_POST = do_PATCH = do_DELETE = _serve

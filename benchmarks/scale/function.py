@@ -41,10 +41,13 @@ class Run:
 
 
 class Function:
-    def __init__(self, rig: Rig, name: str) -> None:
+    def __init__(self, rig: Rig, name: str, *, released: bool = False) -> None:
+        """If `released`, it runs the first release's code, on the same cluster and table."""
         self._rig, self.shape = rig, rig.sandbox.lambdas.find(name)
-        self._log = rig.sandbox.directory / f"measured-{name}.log"
+        self._log = rig.sandbox.directory / f"measured-{name}{'-released' * released}.log"
         env = child_environment(self.shape.variables) | rig.sandbox.cloud.credentials(self.shape.role)
+        if released:
+            env["PYTHONPATH"] = os.pathsep.join(str(rig.release / each) for each in ("layers/core", "functions"))
         ours, theirs = os.pipe()
         with self._log.open("w") as log:
             # -P, or the modules beside the worker would shadow others.

@@ -36,15 +36,15 @@ class Generated:
         self.budgets = [objects.budget(number) for number in range(0, self._workloads, 4)]
         self.daemon_sets = list(objects.daemon_sets())
 
-    def pods(self, *, empty_nodes: int = 0, revision: int = 0) -> Iterator[str]:
-        """As JSON. The first `empty_nodes` run only DaemonSets, and a new `revision` replaces one pod."""
+    def pods(self, *, empty_nodes: int = 0) -> Iterator[str]:
+        """As JSON. The first `empty_nodes` run only DaemonSets."""
         rng, since = random.Random(0), timestamp(self._born)
         daemons = [_compact(each) for each in objects.daemon_pods(since)]
         apps = [_compact(objects.workload_pod(n, self._requests(n), since)) for n in range(self._workloads)]
         for index, node in enumerate(self.nodes):
             name, chosen = node["metadata"]["name"], rng.sample(apps, self._slots)
             for slot, text in enumerate((*daemons, *(chosen if index >= empty_nodes else ()))):
-                identity = objects.uid(f"{name} {slot} {revision if (index, slot) == (0, len(daemons)) else 0}")
+                identity = objects.uid(f"{name} {slot} 0")
                 started = timestamp(self._born + timedelta(seconds=rng.randrange(3600)))
                 text = text.replace("@tag@", identity[:8]).replace("@uid@", identity)
                 yield text.replace("@node@", name).replace("@time@", started)

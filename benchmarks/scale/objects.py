@@ -21,6 +21,7 @@ def uid(name: str) -> str:
 def node_status(status: Json, since: str) -> Json:
     pressures = [{"type": f"{each}Pressure", "status": "False"} for each in ("Memory", "Disk", "PID")]
     said = {"reason": "KubeletReports", "message": "as the kubelet last said", "lastTransitionTime": since}
+    said["lastHeartbeatTime"] = since
     images = [
         {"names": [f"{_image(n)}@sha256:{uid(str(n)).replace('-', '') * 2}", f"{_image(n)}:v1"], "sizeBytes": 10**8}
         for n in range(30)

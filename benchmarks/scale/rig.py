@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from pathlib import Path
 
 from benchmarks.scale.facade import Facade
@@ -14,6 +15,7 @@ from joiner.api.base import Json
 from joiner_sandbox.aws.ec2.instances import SimInstance
 from joiner_sandbox.sandbox import Sandbox
 from tests.support import cluster
+from tests.support.releases import FIRST_RELEASE, checkout
 
 _PATIENCE_SECONDS = 600
 _MOST_IN_A_FLEET = 1000
@@ -22,6 +24,11 @@ _MOST_IN_A_FLEET = 1000
 class Rig:
     def __init__(self, sandbox: Sandbox, api: Facade, profiles: Path | None) -> None:
         self.sandbox, self.api, self.profiles = sandbox, api, profiles
+
+    @cached_property
+    def release(self) -> Path:
+        """A checkout of the release that ratios are to."""
+        return checkout(FIRST_RELEASE, self.sandbox.directory / "release")
 
     def empty(self) -> None:
         """A pool of the c, m and r families, a class, and no node. Functions talk to the real API server."""
@@ -103,6 +110,11 @@ class Rig:
             self.sandbox.cloud.client("ec2").create_fleet(**request | again | {"ClientToken": uuid.uuid4().hex})
 
 
+def _next_version(sandbox: Sandbox) -> int:
+    made = sandbox.api.request("POST", "/api/v1/namespaces/default/configmaps", {"metadata": {"generateName": "v-"}})
+    return int(made["metadata"]["resourceVersion"])
+
+
 def _place(instance: SimInstance) -> tuple[str, str]:
     return instance.instance_type, instance.zone
 
@@ -112,6 +124,6 @@ def started(profiles: Path | None = None) -> Iterator[Rig]:
     with (
         tempfile.TemporaryDirectory() as directory,
         Sandbox(Path(directory), sweep_seconds=None, boot_seconds=0.3) as sandbox,
-        Facade(sandbox.control_plane) as api,
+        Facade(sandbox.control_plane, partial(_next_version, sandbox)) as api,
     ):
         yield Rig(sandbox, api, profiles)

@@ -22,7 +22,7 @@ _SHORT_SECONDS = 20
 
 def sweep_once(rig: Rig, sweep: Function, seconds: float | None = None) -> Run:
     """Its deadline is cut to its share of a core, since here it has a whole one."""
-    rig.api.render()
+    rig.api.report_nodes(60)
     return sweep.invoke({}, seconds=seconds or sweep.shape.timeout * sweep.share, idle=60)
 
 

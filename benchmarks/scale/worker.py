@@ -18,7 +18,8 @@ _turns: dict[str, tuple[float, float]] = {}
 
 def main(function: str, descriptor: int) -> None:
     handler = importlib.import_module(f"joiner_functions.{function}").handler
-    if function == "sweep":
+    # The first release keeps its duties elsewhere.
+    if function == "sweep" and "joiner.dispatch.sweep" in sys.modules:
         duties: Any = importlib.import_module("joiner.dispatch.sweep")
         duties._DUTIES = tuple((name, _timed(name, duty), seconds) for name, duty, seconds in duties._DUTIES)
     with os.fdopen(descriptor, "w", buffering=1) as reports:
