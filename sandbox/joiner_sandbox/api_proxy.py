@@ -5,7 +5,7 @@ import socketserver
 import ssl
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -27,9 +27,13 @@ class Exchange:
     # A hook sets this to close the connection: before, the request has no effect; after, its reply is lost.
     cut: bool = False
 
+    @property
+    def watches(self) -> bool:
+        return "watch=true" in self.path.partition("?")[2].split("&")
+
 
 class ApiProxy(socketserver.ThreadingTCPServer):
-    """Hooks run in the request's thread, and may block. It relays no watch, as the functions make none."""
+    """Hooks run in the request's thread, and may block. A watch is relayed as it comes."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -75,11 +79,24 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in reply.headers.items():
             if name.lower() not in _HOP_BY_HOP:
                 self.send_header(name, value)
+        if exchange.watches:
+            self._stream(reply)
+            return
         self.send_header("Content-Length", str(len(reply.data)))
         self.end_headers()
         self.wfile.write(reply.data)
 
     do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
+
+    def _stream(self, reply: urllib3.BaseHTTPResponse) -> None:
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        # Or a stream that has broken off would look like one that is only quiet.
+        self.close_connection = True
+        with closing(reply), suppress(urllib3.exceptions.HTTPError):
+            for chunk in reply.stream(None, decode_content=False):
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            self.wfile.write(b"0\r\n\r\n")
 
     def _relay(self, exchange: Exchange) -> urllib3.BaseHTTPResponse | None:
         for hook in list(self.server.before):
@@ -89,7 +106,12 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name: value for name, value in self.headers.items() if name.lower() not in _HOP_BY_HOP}
         try:
             reply = self.server.upstream.request(
-                exchange.method, exchange.path, body=exchange.body or None, headers=headers, decode_content=False
+                exchange.method,
+                exchange.path,
+                body=exchange.body or None,
+                headers=headers,
+                decode_content=False,
+                preload_content=not exchange.watches,
             )
         except urllib3.exceptions.HTTPError:
             return None

@@ -12,7 +12,8 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.surge import Deployment, Detached
 from joiner.controllers.install import InstallFailed, Wanted, install, uninstall
 from joiner.disruption import surge
-from joiner.kube.client import connect_kubeconfig, path_of
+from joiner.kube.client import Kube, connect_kubeconfig, path_of
+from joiner.kube.connection import through_kubeconfig
 from joiner.kube.errors import NotFound, Refused
 from joiner_cli.operate.doctor.pod_patches import pod_patches
 from joiner_cli.operate.doctor.target import NotApplicable
@@ -83,10 +84,9 @@ class Cluster:
     def __init__(self, ctx, plane):
         self.kube, self.writes, self.old = connect_kubeconfig(plane.kubeconfig), [], False
         self.ctx = replace(ctx, connect=lambda _: self)
-        self.joiner = connect_kubeconfig(plane.kubeconfig)
-        sign_in = self.joiner._authorization
+        admin = through_kubeconfig(plane.kubeconfig, None)
         identity = {"Impersonate-User": "joiner:lifecycle", "Impersonate-Group": "joiner:controllers"}
-        self.joiner._authorization = lambda renew: sign_in(renew) | identity
+        self.joiner = Kube(replace(admin, credentials=lambda renew: admin.credentials(renew) | identity))
 
     def request(self, method, path, **options):
         if self.old and "validatingadmissionpolic" in path:

@@ -27,7 +27,7 @@ def test_each_try_gets_further_until_the_pod_has_its_claim(memory, monkeypatch):
     ctx.kube.patch_status(pod, UNSCHEDULABLE, locked=False)
 
     # Parsing a bound pod takes a minute of a clock that only this test moves.
-    read, parsed = Listing._read, []
+    read, parsed = Listing.read, []
 
     def read_slowly(listing, data):
         if b'"elsewhere"' in data:
@@ -35,7 +35,7 @@ def test_each_try_gets_further_until_the_pod_has_its_claim(memory, monkeypatch):
             memory.clock.sleep(60)
         return read(listing, data)
 
-    monkeypatch.setattr(Listing, "_read", read_slowly)
+    monkeypatch.setattr(Listing, "read", read_slowly)
     monkeypatch.setattr(client, "_PAGE_SIZE", 2)
 
     progress = []

@@ -78,6 +78,8 @@ def _happenings(stage):
     if cloud.faults.replays_omit:
         tokens = [call.params["ClientToken"] for call in cloud.calls_to("CreateFleet") if not call.error]
         counts["empty-replays"] = len(tokens) - len(set(tokens))
+    logged = stage.sandbox.logs("provision") + stage.sandbox.logs("sweep")
+    counts["pods-watched"], counts["pods-listed"] = (logged.count(f"{each} the pods") for each in ("Watched", "Listed"))
     counts["dead-letters"] = sum(cloud.queues.depth(name) for name in cloud.queues.names() if name.endswith("-dlq"))
     return counts
 
