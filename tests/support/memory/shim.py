@@ -14,7 +14,7 @@ _POD = {
     "apiVersion": "v1",
     "kind": "Pod",
     "metadata": {"name": "joiner-shim", "namespace": "kube-system", "uid": "shim", "labels": {"joiner/shim": "true"}},
-    "spec": {"containers": [{"name": "shim"}], "schedulingGates": [{"name": "elsewhere"}], "priority": -1000},
+    "spec": {"containers": [{"name": "shim"}], "schedulingGates": [{"name": "no-node"}], "priority": -1000},
     "status": {"phase": "Pending"},
 }
 
