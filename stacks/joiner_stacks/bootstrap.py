@@ -34,7 +34,7 @@ def as_property(manifests: list[Json]) -> str:
 def _manifests(file: File) -> list[Manifest]:
     try:
         # A named file draws warnings only about other kinds, which are refused here.
-        manifests = load(file, file.text()).manifests
+        manifests = load(file).manifests
     except Unreadable as error:
         raise BadSettings(f"bootstrap: {error}") from error
     if not manifests:

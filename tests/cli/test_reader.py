@@ -132,7 +132,7 @@ def test_a_broken_file_is_refused_with_its_line(load, content, message):
 def test_a_file_over_the_limit_is_refused(load, tmp_path):
     with (tmp_path / "big.yaml").open("wb") as stream:
         stream.truncate(LARGEST_FILE + 1)
-    with pytest.raises(Failure, match=r"big\.yaml: is larger than 64 MiB"):
+    with pytest.raises(Failure, match=r"big\.yaml: is larger than 4 GiB"):
         read(["big.yaml"])
 
 

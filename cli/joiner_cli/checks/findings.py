@@ -49,7 +49,7 @@ def check_files(arguments: list[str]) -> Result:
     manifests, unreadable = [], []
     for file in files(arguments):
         try:
-            manifests += manifests_in(file, file.text())
+            manifests += manifests_in(file)
         except Unreadable as error:
             unreadable.append(Finding(True, error.file, error.line, "", "", error.message))
     if not manifests and not unreadable:

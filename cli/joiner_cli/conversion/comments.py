@@ -12,8 +12,9 @@ from typing import Any
 import yaml
 
 from joiner.files import scalars
+from joiner.files.documents import Place
 from joiner.files.manifests import Manifest
-from joiner.files.syntax import Place, parse
+from joiner.files.syntax import parse
 from joiner_cli.conversion.draft import Draft, Mark, Steps, path_of, unshared
 
 _HASH = re.compile(r"(?<!\S)#")

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from joiner.api.nodeclass.model import EC2NodeClass
 from joiner.api.nodepool import NodePool
-from joiner.files.manifests import Manifest
 from joiner.files.syntax import is_json
 from joiner.files.text import File, files
 from joiner_cli.checks.admission import OLDER, concerns_joiner, refusals
@@ -56,7 +55,7 @@ def convert(arguments: list[str], role: str | None) -> Converted:
     results = {draft: [c for each in found for c in (each, *copies.get(each, ()))] for draft, found in results.items()}
     for each in (each for found in results.values() for each in found):
         if concerns_joiner(each.source):
-            rewritten = Manifest(each.source.file, each.data, each.source.place)
+            rewritten = each.source.with_data(each.data)
             refused += [each.about(path, message) for path, message in refusals(rewritten)]
     _stop_for(refused)
     texts = [text for each in documents for text in _texts(each, results)]

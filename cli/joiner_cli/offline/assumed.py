@@ -35,7 +35,7 @@ def with_assumed_pools(manifests: Sequence[Manifest]) -> list[Manifest]:
         nodes = [each.parsed(Node) for each in found]
         if name not in pools:
             warn(f"NodePool {name} is not in the files; assuming default settings, and nodes like those that it has")
-            pools[name] = replace(found[0], data=_pool(name, nodes))
+            pools[name] = found[0].with_data(_pool(name, nodes))
             assumed.append(pools[name])
         class_name = str(pools[name].get("spec", "template", "spec", "nodeClassRef", "name"))
         zones[class_name] |= {zone for node in nodes if (zone := node.labels.get(labels.ZONE))}
@@ -43,7 +43,7 @@ def with_assumed_pools(manifests: Sequence[Manifest]) -> list[Manifest]:
             classes.add(class_name)
             family = _family(nodes[0])
             warn(f"EC2NodeClass {class_name} is not in the files; assuming {family} with default settings")
-            assumed.append(replace(found[0], data=_node_class(class_name, family)))
+            assumed.append(found[0].with_data(_node_class(class_name, family)))
     return [
         _in_zones(each, zones[each.name]) if each.kind == EC2NodeClass.KIND else each for each in (*manifests, *assumed)
     ]
@@ -114,4 +114,4 @@ def _in_zones(node_class: Manifest, zones: set[str]) -> Manifest:
     if not zones or node_class.get("status"):
         return node_class
     subnets = [{"id": f"subnet-{index}", "zone": zone} for index, zone in enumerate(sorted(zones))]
-    return replace(node_class, data=node_class.data | {"status": {"subnets": subnets}})
+    return node_class.with_data(node_class.data | {"status": {"subnets": subnets}})

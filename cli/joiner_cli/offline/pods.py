@@ -15,6 +15,7 @@ from joiner_cli.console import Failure
 from joiner_cli.offline.admission import Admission
 from joiner_cli.offline.inventory import Inventory
 from joiner_cli.offline.kinds import CronJob, HorizontalPodAutoscaler, Workload
+from joiner_cli.offline.sharing import SharedParts
 
 MOST_PODS = 200_000
 # StatefulSets come first because only their pods' names are real, and so must not give way.
@@ -46,7 +47,8 @@ class Population:
 
     def add(self, metadata: ObjectMeta, name: str, spec: PodSpec, status: PodStatus) -> None:
         key = f"{metadata.namespace}/{name}"
-        metadata = metadata.model_copy(update={"name": name, "uid": metadata.uid or key})
+        if metadata.name != name or not metadata.uid:
+            metadata = metadata.model_copy(update={"name": name, "uid": metadata.uid or key})
         self.pods[key] = Pod(metadata=metadata, spec=spec, status=status)
         for volume in spec.volumes:
             if volume.ephemeral and (template := volume.ephemeral.volume_claim_template):
@@ -61,14 +63,7 @@ class Population:
 
 def populate(inventory: Inventory, admission: Admission, now: datetime) -> Population:
     population = Population(now)
-    for manifest, pod in sorted(inventory.pairs(Pod), key=lambda pair: not pair[0].get("metadata", "name")):
-        spec = admission.admit(manifest, "spec", pod.spec)
-        status = population.status(spec)
-        if pod.finished or (spec.node_name and pod.status.conditions):
-            status = pod.status
-        name = pod.name if manifest.get("metadata", "name") else next(population.free_names(pod))
-        population.add(pod.metadata, name, spec, status)
-
+    _add_written(population, inventory, admission)
     workloads = [*inventory.pairs(Workload, *_KINDS), *_next_runs(inventory)]
     known = {_key(manifest.kind, each): each for manifest, each in workloads}
     running: dict[_Key, list[Pod]] = defaultdict(list)
@@ -90,6 +85,19 @@ def populate(inventory: Inventory, admission: Admission, now: datetime) -> Popul
             raise Failure(manifest.about(f"{path}.replicas", f"takes the plan past its limit of {MOST_PODS:,} pods"))
         _create(population, manifest, workload, spec, missing, running[key])
     return population
+
+
+def _add_written(population: Population, inventory: Inventory, admission: Admission) -> None:
+    parts, unnamed = SharedParts(), []
+    for manifest, pod in inventory.pairs(Pod):
+        spec = admission.admit(manifest, "spec", parts.share(pod).spec)
+        status = pod.status if pod.finished or (spec.node_name and pod.status.conditions) else population.status(spec)
+        if manifest.get("metadata", "name"):
+            population.add(pod.metadata, pod.name, spec, status)
+        else:
+            unnamed.append((pod, spec, status))
+    for pod, spec, status in unnamed:
+        population.add(pod.metadata, next(population.free_names(pod)), spec, status)
 
 
 def _key(kind: str, obj: KubeObject) -> _Key:

@@ -1,35 +1,49 @@
 """The objects in a file, each able to say where its fields were written."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cache, lru_cache, partial
+from operator import itemgetter
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from joiner.api.base import Json
-from joiner.files.syntax import DuplicateKey, Place, parse
+from joiner.files import limits
+from joiner.files.documents import Document, DuplicateKey, Place, pack, unpack
+from joiner.files.spool import Spool
+from joiner.files.syntax import documents_of
 from joiner.files.text import BadInput, File, Unreadable
 
 M = TypeVar("M", bound=BaseModel)
+_recently_unpacked = lru_cache(maxsize=8)(unpack)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Manifest:
-    """One object. Parts of `data` may be shared through aliases, so copy before changing it."""
+    """One object. It is kept packed, since a cluster's pods would take gigabytes as dictionaries."""
 
     file: str
-    data: Json
+    api_version: str
+    kind: str
+    packed: bytes
     place: Callable[[], Place]
 
-    @property
-    def kind(self) -> str:
-        return str(self.data["kind"])
+    @classmethod
+    def of(cls, file: str, data: Json, place: Callable[[], Place], packed: bytes | None = None) -> Self:
+        return cls(file, str(data["apiVersion"]), str(data["kind"]), packed or pack(data), place)
+
+    def with_data(self, data: Json) -> Self:
+        """Another object, whose faults are reported at this one's lines."""
+        return self.of(self.file, data, self.place)
 
     @property
-    def api_version(self) -> str:
-        return str(self.data["apiVersion"])
+    def data(self) -> Json:
+        """It may be shared, and so may its parts, so copy before changing it."""
+        data: Json = _recently_unpacked(self.packed)
+        return data
 
     @property
     def group(self) -> str:
@@ -108,28 +122,21 @@ class Loaded(NamedTuple):
     warnings: list[str]
 
 
-def load(file: File, text: str) -> Loaded:
-    """Every object in the file's text, in order, with lists unpacked."""
-    documents = [each for each in parse(text, file.name) if each.value is not None]
-    if documents and not file.named and not any(_resembles_object(each.value) for each in documents):
+def load(file: File, text: str | None = None) -> Loaded:
+    """Every object in the file, in order, with lists unpacked. `text` is the file's, if it has been read."""
+    spool = Spool(file.name, file.pieces() if text is None else [text])
+    documents = documents_of(spool)
+    if documents and not file.named and not any(map(_holds_object, documents)):
         return Loaded([], [f"{file.name}: skipped, since it holds no Kubernetes object"])
     loaded = Loaded([], [])
     for document in documents:
-        found = list(_objects(file.name, document.value, document.place, {}))
-        loaded.warnings.extend(_duplicate_warnings(file.name, document.duplicates, found))
-        loaded.manifests.extend(found)
+        _add(loaded, file.name, document, {})
     return loaded
 
 
-def _duplicate_warnings(file: str, duplicates: Sequence[DuplicateKey], manifests: Sequence[Manifest]) -> Iterator[str]:
-    """Other kinds are taken as kubectl takes them. In a pool or a class, the lost value could be a limit."""
-    starts = [(each.line(), each) for each in manifests] if duplicates else []
-    for line, message in duplicates:
-        start = max((first for first, _ in starts if first <= line), default=None)
-        owners = [each for first, each in starts if first == start]
-        if not owners or any(each.group.startswith("karpenter") for each in owners):
-            raise Unreadable(file, line, message)
-        yield f"{file}:{line}: {owners[0].title}: {message}; taking the later, as kubectl does"
+def _holds_object(document: Document) -> bool:
+    value = document.value
+    return _resembles_object(value) or (isinstance(value, list) and any(map(_holds_object, document.items)))
 
 
 def _resembles_object(value: Any) -> bool:
@@ -138,29 +145,60 @@ def _resembles_object(value: Any) -> bool:
     return isinstance(value, dict) and ("kind" in value or "spec" in value or "/" in str(value.get("apiVersion")))
 
 
-def _objects(file: str, value: Any, place: Callable[[], Place], implied: Json) -> Iterator[Manifest]:
+def _add(loaded: Loaded, file: str, document: Document, implied: Json) -> None:
+    """`implied` has what the API server leaves out of the items of a typed list."""
+    value, before = document.value, len(loaded.manifests)
     if isinstance(value, list):
-        for index, item in enumerate(value):
-            if item is not None:
-                yield from _objects(file, item, partial(_child, place, index), implied)
-        return
-    if not isinstance(value, dict):
-        raise Unreadable(file, place().line, "expected a Kubernetes object, with apiVersion and kind")
-    value = implied | value
-    kind = value.get("kind")
-    if isinstance(kind, str) and kind.endswith("List") and (kind == "List" or "items" in value):
+        for item in document.items or _items(value, document.place):
+            _add(loaded, file, item, implied)
+    elif isinstance(value, dict) and _is_list(value := implied | value):
         if not isinstance(items := value.get("items") or [], list):
-            raise Unreadable(file, _child(place, "items").line, "items must be a list")
-        # The API server leaves these two out of the items of a typed list.
-        implied = {} if kind == "List" else {"apiVersion": value.get("apiVersion"), "kind": kind.removesuffix("List")}
-        yield from _objects(file, items, partial(_child, place, "items"), implied)
-        return
-    for field in ("kind", "apiVersion"):
-        if not isinstance(value.get(field), str) or not value[field]:
-            raise Unreadable(file, _child(place, field).line, f"{field} is missing, or is not text")
-    yield Manifest(file, value, place)
+            raise Unreadable(file, _child(document.place, "items").line, "items must be a list")
+        kind = value["kind"].removesuffix("List")
+        implied = {"apiVersion": value.get("apiVersion"), "kind": kind} if kind else {}
+        for item in document.items or _items(items, partial(_child, document.place, "items")):
+            _add(loaded, file, item, implied)
+    elif isinstance(value, dict):
+        for field in ("kind", "apiVersion"):
+            if not isinstance(value.get(field), str) or not value[field]:
+                raise Unreadable(file, _child(document.place, field).line, f"{field} is missing, or is not text")
+        if before >= limits.MOST_OBJECTS:
+            raise Unreadable(file, document.place().line, limits.TOO_MANY_OBJECTS)
+        if document.items:
+            if document.size > limits.LARGEST_OBJECT:
+                raise Unreadable(file, document.place().line, limits.TOO_LARGE)
+            document = document.whole()
+            value = implied | document.value
+        loaded.manifests.append(Manifest.of(file, value, document.place, None if implied else document.packed))
+    elif value is not None:
+        raise Unreadable(file, document.place().line, "expected a Kubernetes object, with apiVersion and kind")
+    if document.duplicates:
+        loaded.warnings.extend(_duplicate_warnings(file, document.duplicates, loaded.manifests[before:]))
+
+
+def _is_list(value: Json) -> bool:
+    kind = value.get("kind")
+    return isinstance(kind, str) and kind.endswith("List") and (kind == "List" or "items" in value)
+
+
+def _items(values: list[Any], place: Callable[[], Place]) -> Iterator[Document]:
+    """Of a list that was read in one piece. Its places are worked out once for them all."""
+    place = cache(place)
+    return (Document(pack(each), partial(_child, place, index)) for index, each in enumerate(values))
 
 
 def _child(place: Callable[[], Place], key: str | int) -> Place:
     parent = place()
     return (parent.children or {}).get(key, Place(parent.line))
+
+
+def _duplicate_warnings(file: str, duplicates: Sequence[DuplicateKey], manifests: Sequence[Manifest]) -> Iterator[str]:
+    """Other kinds are taken as kubectl takes them. In a pool or a class, the lost value could be a limit."""
+    starts = sorted(((each.line(), each) for each in manifests), key=itemgetter(0))
+    lines = [line for line, _ in starts]
+    ours = {line for line, each in starts if each.group.startswith("karpenter")}
+    for line, message in duplicates:
+        if not (above := bisect_right(lines, line)) or lines[above - 1] in ours:
+            raise Unreadable(file, line, message)
+        _, owner = starts[bisect_left(lines, lines[above - 1])]
+        yield f"{file}:{line}: {owner.title}: {message}; taking the later, as kubectl does"

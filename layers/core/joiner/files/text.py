@@ -1,14 +1,24 @@
 """From the names of files and folders to text."""
 
+import codecs
+import io
 import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
-LARGEST_FILE = 64 * 2**20
+# Kubernetes supports 150,000 pods, which kubectl prints as about 2 GB and 50 million lines of JSON.
+LARGEST_FILE = 4 * 2**30
+MOST_LINES = 100_000_000
+LARGEST_TEXT = 64 * 2**20
+BLOCK = 2**18
+_SPLIT = "split it into several files"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _STDIN = "<stdin>"
 
@@ -30,28 +40,56 @@ class File:
     named: bool = True
 
     def text(self) -> str:
-        """Decoded, with plain line feeds and no byte order marks."""
-        data = self._bytes()
-        if len(data) > LARGEST_FILE:
-            raise Unreadable(self.name, None, f"is larger than {LARGEST_FILE >> 20} MiB; split it into several files")
-        encoding = json.detect_encoding(data).removesuffix("-sig")
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-            raise Unreadable(self.name, line, f"is not {encoding.upper()} text; save it as UTF-8") from None
-        text = re.sub(r"\r\r?\n?", "\n", text)
-        # Files that were joined with `cat` have a mark at the start of each.
-        return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+        """For what must be held whole."""
+        return "".join(self.pieces(LARGEST_TEXT))
 
-    def _bytes(self) -> bytes:
+    def pieces(self, largest: int = LARGEST_FILE) -> Iterator[str]:
+        """Decoded, with plain line feeds and no byte order marks."""
+        blocks = self._blocks(largest)
+        first = next(blocks, b"")
+        encoding = json.detect_encoding(first).removesuffix("-sig")
+        # A line feed is put before the first line, so that its mark goes as those of files joined with `cat` do.
+        held, start, line = "\n", 1, 0
         try:
-            if self.name == _STDIN:
-                return sys.stdin.buffer.read(LARGEST_FILE + 1) if sys.stdin else b""
-            with Path(self.name).open("rb") as stream:
-                return stream.read(LARGEST_FILE + 1)
+            for decoded in codecs.iterdecode(chain([first], blocks), encoding):
+                text = held + decoded
+                # The next block may go on with this line's end.
+                end = max(len(text.rstrip("\r\n")), len(text) - 3)
+                piece, held = _plain(text[:end]), text[end:]
+                if (line := line + piece.count("\n")) > MOST_LINES:
+                    raise Unreadable(self.name, None, f"has more than {MOST_LINES:,} lines; {_SPLIT}")
+                if piece:
+                    yield piece[start:]
+                    start = 0
+        except UnicodeDecodeError as error:
+            line += _plain(held + error.object[: error.start].decode(error.encoding, "replace")).count("\n")
+            raise Unreadable(self.name, line, f"is not {encoding.upper()} text; save it as UTF-8") from None
+        yield _plain(held)[start:]
+
+    def _blocks(self, largest: int) -> Iterator[bytes]:
+        limit = f"{largest >> 30} GiB" if largest >> 30 else f"{largest >> 20} MiB"
+        too_large = Unreadable(self.name, None, f"is larger than {limit}; {_SPLIT}")
+        try:
+            if self.name != _STDIN and Path(self.name).stat().st_size > largest:
+                raise too_large
+            with self._open() as stream:
+                while block := stream.read(BLOCK):
+                    if (largest := largest - len(block)) < 0:
+                        raise too_large
+                    yield block
         except OSError as error:
             raise Unreadable(self.name, None, (error.strerror or str(error)).lower()) from None
+
+    def _open(self) -> AbstractContextManager[BinaryIO]:
+        if self.name == _STDIN:
+            return nullcontext(sys.stdin.buffer if sys.stdin else io.BytesIO())
+        return Path(self.name).open("rb")
+
+
+def _plain(text: str) -> str:
+    if "\r" in text:
+        text = re.sub(r"\r\r?\n?", "\n", text)
+    return text.replace("\n\ufeff", "\n")
 
 
 def files(arguments: Iterable[str]) -> list[File]:

@@ -1,0 +1,1 @@
+"""`joiner plan` on what `kubectl get` prints of a large cluster."""
