@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar, cast
 
 import msgspec
 from pydantic import ValidationError
@@ -56,15 +57,18 @@ class Listing(Generic[T]):
 
     def read(self, data: bytes) -> T | None:
         try:
-            item = _with_record_checked(_parse_whole(self._kind, data))
+            item = _with_record_checked(self._parse(data))
         except ValidationError as error:
             if self._on_unreadable is None:
                 return _set_aside(self._kind, data, error)
             self._on_unreadable(json.loads(shallow(data)), error)
             return None
-        if isinstance(item, Pod):
-            self.replicas.shrink(item)
         return item
+
+    def _parse(self, data: bytes) -> T:
+        if self._kind is Pod:
+            return cast(T, self.replicas.parse(data, partial(_parse_whole, Pod)))
+        return _parse_whole(self._kind, data)
 
 
 def _decode(data: bytes) -> _Page:

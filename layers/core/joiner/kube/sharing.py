@@ -1,56 +1,106 @@
-"""Makes listed pods share their equal parts, since pods are most of a function's memory.
+"""Parses what the replicas of a workload have in common once, since pods are most of a function's time and memory.
 
-The models are frozen, so only the memory shows it.
+The models are frozen, so only the memory shows that they share parts.
 """
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, get_args, get_origin
+
+import msgspec
+from pydantic import ValidationError
 
 from joiner.api.base import Model
 from joiner.api.k8s.pod import Pod
 
 # Where the replicas of a workload are usually equal.
-_ALIKE_IN_METADATA = ("namespace", "labels", "annotations", "owner_references")
-_ALIKE_IN_SPEC = (
-    "containers",
-    "init_containers",
-    "tolerations",
-    "affinity",
-    "topology_spread_constraints",
-    "node_selector",
-    "overhead",
-)
-_ALIKE_IN_STATUS = ("container_statuses", "init_container_statuses")
+_ALIKE = {
+    "metadata": ("namespace", "labels", "annotations", "owner_references"),
+    "spec": (
+        "containers",
+        "init_containers",
+        "tolerations",
+        "affinity",
+        "topology_spread_constraints",
+        "node_selector",
+        "overhead",
+    ),
+    "status": ("container_statuses", "init_container_statuses"),
+}
+
+
+@cache
+def _unparsed(annotation: Any) -> Any:
+    """A type for msgspec with a model's fields and no others, whose values stay as the bytes that were sent."""
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        declared: dict[str, Any] = annotation.model_fields
+        fields = [(name, _unparsed(each.annotation), msgspec.UNSET) for name, each in declared.items()]
+        aliases = {name: each.alias or name for name, each in declared.items()}
+        return msgspec.defstruct(annotation.__name__, fields, rename=aliases, gc=False)
+    if (arguments := get_args(annotation)) and (inner := _unparsed(arguments[0])) is not msgspec.Raw:
+        if get_origin(annotation) is tuple:
+            return list[inner]  # type: ignore[valid-type]
+        if arguments[1:] == (type(None),):
+            return inner | None
+    return msgspec.Raw
 
 
 class Replicas:
     """Remembers the last pod of each owner."""
 
     def __init__(self) -> None:
-        self._last: dict[str, Pod] = {}
+        self._last: dict[bytes, tuple[Any, Pod]] = {}
 
-    def remember(self, pod: Pod) -> None:
-        if owners := pod.metadata.owner_references:
-            self._last[owners[0].uid] = pod
-
-    def shrink(self, pod: Pod) -> None:
-        """For one that has just been parsed, and that nobody else holds yet."""
-        spec = pod.spec
-        # Only a volume with a claim bears on where a pod runs, and every pod has another, for its token.
-        vars(spec)["volumes"] = tuple(each for each in spec.volumes if each.persistent_volume_claim or each.ephemeral)
-        if owners := pod.metadata.owner_references:
-            if replica := self._last.get(owners[0].uid):
-                _share(pod, replica, ())
-                _share(pod.metadata, replica.metadata, _ALIKE_IN_METADATA)
-                _share(spec, replica.spec, _ALIKE_IN_SPEC)
-                _share(pod.status, replica.status, _ALIKE_IN_STATUS)
-                for new, old in zip(pod.status.conditions, replica.status.conditions, strict=False):
-                    _share(new, old, ())
-            self._last[owners[0].uid] = pod
+    def parse(self, data: bytes, whole: Callable[[bytes], Pod]) -> Pod:
+        """What `whole` gives, or raises. It is called for an owner's first pod, and for any that is unusual."""
+        try:
+            sent = msgspec.json.decode(data, type=_unparsed(Pod))
+        except (msgspec.DecodeError, RecursionError):
+            return _shrunk(whole(data))
+        if not (sent.metadata and sent.metadata.owner_references):
+            return _shrunk(whole(data))
+        owner = bytes(sent.metadata.owner_references[0].uid or b"")
+        last = self._last.get(owner)
+        pod = _shrunk((last and _beside(sent, *last)) or whole(data))
+        self._last[owner] = sent, pod
+        return pod
 
 
-def _share(new: Model, old: Model, fields: tuple[str, ...]) -> None:
-    """Swaps parts of `new` for equal ones of `old`, and so the set of the fields that were given."""
-    ours, theirs = vars(new), vars(old)
+def _beside(sent: Any, sent_before: Any, replica: Pod) -> Pod | None:
+    """Validates only what differs from the replica."""
+    same, rest = {}, {}
+    for part, fields in _ALIKE.items():
+        ours, theirs = getattr(sent, part), getattr(sent_before, part)
+        if ours and theirs:
+            same[part] = [each for each in fields if getattr(ours, each) == getattr(theirs, each)]
+            rest[part] = msgspec.structs.replace(ours, **dict.fromkeys(same[part], msgspec.UNSET))
+    try:
+        pod = Pod.model_validate_json(msgspec.json.encode(msgspec.structs.replace(sent, **rest)))
+    except ValidationError:
+        return None
+    if "tolerations" in same.get("spec", ()):
+        # It is taken out of them.
+        vars(pod.spec)["steered_to"] = replica.spec.steered_to
+    for part, shared in same.items():
+        _share(getattr(pod, part), getattr(replica, part), shared)
+    for new, old in zip((pod, *pod.status.conditions), (replica, *replica.status.conditions), strict=False):
+        _share(new, old, [])
+    return pod
+
+
+def _share(new: Model, old: Model, fields: list[str]) -> None:
+    """Gives `new` these fields of `old`, and its set of the fields that were given too, if that is equal."""
+    ours, theirs, given = vars(new), vars(old), old.__pydantic_fields_set__
     for field in fields:
-        if ours[field] == theirs[field]:
-            ours[field] = theirs[field]
-    if new.__pydantic_fields_set__ == (given := old.__pydantic_fields_set__):
+        ours[field] = theirs[field]
+    own = new.__pydantic_fields_set__
+    own |= given.intersection(fields)
+    if own == given:
         object.__setattr__(new, "__pydantic_fields_set__", given)
+
+
+def _shrunk(pod: Pod) -> Pod:
+    # Only a volume with a claim bears on where a pod runs, and every pod has another, for its token.
+    claimed = (each for each in pod.spec.volumes if each.persistent_volume_claim or each.ephemeral)
+    vars(pod.spec)["volumes"] = tuple(claimed)
+    return pod
