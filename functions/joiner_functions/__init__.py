@@ -2,6 +2,5 @@
 
 import gc
 
-# At its usual pace the collector goes through all that is loaded again and again, which slows the imports and doubles
-# the time to read a long list.
-gc.set_threshold(50_000, 5, 10)
+# Imports make next to no garbage. `wiring` sets the collector's pace once they are done.
+gc.set_threshold(1_000_000)

@@ -1,5 +1,6 @@
 """What the handlers share. Clients and caches are built once for each execution environment."""
 
+import gc
 import threading
 import warnings
 from collections.abc import Callable
@@ -37,6 +38,10 @@ def entry_point(handler: Handler) -> Handler:
 
 @cache
 def _environment() -> Context:
+    # At its usual pace the collector goes through all that is loaded again and again, which doubles the time to read a
+    # long list.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 10)
     settings = Settings()
     logger.append_keys(cluster=settings.cluster_name)
     metrics.set_default_dimensions(cluster=settings.cluster_name)

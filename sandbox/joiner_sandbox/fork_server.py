@@ -16,7 +16,6 @@ from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-import boto3
 import botocore.hooks
 import botocore.session
 from botocore.client import ClientCreator
@@ -31,7 +30,7 @@ _LIBRARIES = (
     "aws_lambda_powertools.utilities.batch",
     "aws_lambda_powertools.utilities.data_classes",
 )
-_SERVICES = ("dynamodb", "ec2", "eks", "iam", "lambda", "sqs", "ssm", "sts")
+_SERVICES = ("dynamodb", "ec2", "eks", "iam", "lambda_", "sqs", "ssm", "sts")
 _DERIVED = (
     (ClientCreator, "_load_service_model"),
     (ClientCreator, "_create_methods"),
@@ -100,9 +99,9 @@ def _prepare_clients() -> None:
         setattr(owner, method, _shared(getattr(owner, method)))
     # Each handler that a session registers is checked for `**kwargs`.
     botocore.hooks.accepts_kwargs = cache(botocore.hooks.accepts_kwargs)
-    session = boto3.Session()
+    aws = importlib.import_module("joiner.aws.client").Aws("us-east-1")
     for service in _SERVICES:
-        client = session.client(service)  # type: ignore[call-overload]
+        client = getattr(aws, service)
         client.meta.service_model.shape_for_error_code("")
         client.close()
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from botocore.loaders import create_loader
 
 from joiner.api.clock import SYSTEM_CLOCK, Deadline
 from joiner.api.crds.definitions import crds
@@ -23,8 +22,6 @@ from tests.support.fakes.api_server import ENDPOINT, FakeApiServer
 from tests.support.fakes.clock import FakeClock
 from tests.support.waiting import await_served
 
-# Each session would otherwise read the services' descriptions again, which is a quarter of a test's time.
-_LOADER = create_loader()
 _ADMINISTRATOR = {
     "PolicyArn": "arn:aws:eks::aws:policy/AmazonEKSClusterAdminPolicy",
     "AccessScope": {"Type": "cluster"},
@@ -123,7 +120,6 @@ def cold_context(cloud, table, monkeypatch, **tuning):
         monkeypatch.setenv(name, value)
     settings = Settings(**tuning)
     aws = Aws(settings.region)
-    aws.session._session.register_component("data_loader", _LOADER)
     return Context(
         settings=settings,
         clock=SYSTEM_CLOCK,

@@ -1,16 +1,17 @@
-"""boto3 clients, each built on first use and then kept, and tags and filters in the shapes that they take."""
+"""botocore clients, each built on first use and then kept, and tags and filters in the shapes that they take."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-import boto3
 from botocore.config import Config
+from botocore.session import Session
 
 from joiner.api.clock import CALLS_END
+from joiner.aws.descriptions import loader
 from joiner.aws.errors import OutOfTime
 
 # botocore's defaults of 60 s would outlast the functions.
@@ -50,75 +51,70 @@ def _keep_to_deadline(request: Any, **_: object) -> None:
 class Aws:
     def __init__(self, region: str) -> None:
         self.region = region
-        self.session = boto3.Session(region_name=region)
-        self.session.events.register("before-send", _keep_to_deadline)
+        # Not boto3, which gives the same clients, and imports all that S3's transfers need.
+        self.session = Session()
+        self.session.set_config_variable("region", region)
+        self.session.register_component("data_loader", loader(self.session.get_config_variable("data_path")))
+        self.session.get_component("event_emitter").register("before-send", _keep_to_deadline)
         # A session cannot make clients from several threads at once.
         self._lock = threading.Lock()
 
+    def _client(self, service: str, *, region: str | None = None, own: Config | None = None) -> Any:
+        with self._lock:
+            return self.session.create_client(service, region, config=_CONFIG.merge(own) if own else _CONFIG)
+
     @cached_property
     def ec2(self) -> EC2Client:
-        with self._lock:
-            return self.session.client("ec2", config=_CONFIG)
+        return cast("EC2Client", self._client("ec2"))
 
     @cached_property
     def ssm(self) -> SSMClient:
-        with self._lock:
-            return self.session.client("ssm", config=_CONFIG)
+        return cast("SSMClient", self._client("ssm"))
 
     @cached_property
     def iam(self) -> IAMClient:
-        with self._lock:
-            return self.session.client("iam", config=_CONFIG)
+        return cast("IAMClient", self._client("iam"))
 
     @cached_property
     def eks(self) -> EKSClient:
-        with self._lock:
-            return self.session.client("eks", config=_CONFIG)
+        return cast("EKSClient", self._client("eks"))
 
     @cached_property
     def arc_zonal_shift(self) -> Any:
         # A launch waits for this call, and has the last answer to fall back on.
         brief = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
-        with self._lock:
-            return self.session.client("arc-zonal-shift", config=_CONFIG.merge(brief))
+        return self._client("arc-zonal-shift", own=brief)
 
     @cached_property
     def sqs(self) -> SQSClient:
-        with self._lock:
-            return self.session.client("sqs", config=_CONFIG)
+        return cast("SQSClient", self._client("sqs"))
 
     @cached_property
     def dynamodb(self) -> DynamoDBClient:
-        with self._lock:
-            return self.session.client("dynamodb", config=_CONFIG)
+        return cast("DynamoDBClient", self._client("dynamodb"))
 
     @cached_property
     def lambda_(self) -> LambdaClient:
-        with self._lock:
-            return self.session.client("lambda", config=_CONFIG)
+        return cast("LambdaClient", self._client("lambda"))
 
     @cached_property
     def license_manager(self) -> LicenseManagerClient:
-        with self._lock:
-            return self.session.client("license-manager", config=_CONFIG)
+        return cast("LicenseManagerClient", self._client("license-manager"))
 
     @cached_property
     def resource_groups(self) -> ResourceGroupsClient:
-        with self._lock:
-            return self.session.client("resource-groups", config=_CONFIG)
+        return cast("ResourceGroupsClient", self._client("resource-groups"))
 
     @cached_property
     def sts(self) -> STSClient:
-        with self._lock:
-            return self.session.client("sts", config=_CONFIG.merge(Config(signature_version="v4")))
+        return cast("STSClient", self._client("sts", own=Config(signature_version="v4")))
 
     @cached_property
     def pricing(self) -> PricingClient:
         # Only a few regions serve the Pricing API; each knows the prices of its whole partition.
         served_from = {"cn": "cn-northwest-1", "eu": "eu-central-1", "ap": "ap-south-1"}
         region = served_from.get(self.region.partition("-")[0], "us-east-1")
-        with self._lock:
-            return self.session.client("pricing", region_name=region, config=_CONFIG.merge(Config(read_timeout=30)))
+        return cast("PricingClient", self._client("pricing", region=region, own=Config(read_timeout=30)))
 
 
 def tag_list(tags: Mapping[str, str]) -> list[Any]:

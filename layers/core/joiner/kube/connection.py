@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import urllib3
 from urllib3.util import create_urllib3_context
@@ -72,7 +73,8 @@ def through_kubeconfig(path: Path | str | None, context: str | None) -> Connecti
     pool.connection_pool_kw["ssl_context"] = tls
 
     def credentials(_: bool) -> dict[str, str]:
-        return {each["key"]: each["value"] for each in configuration.auth_settings().values()}
+        settings: Mapping[str, Any] = configuration.auth_settings()
+        return {each["key"]: each["value"] for each in settings.values()}
 
     return Connection(configuration.host, pool, credentials)
 
