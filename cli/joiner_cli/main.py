@@ -1,5 +1,6 @@
 """The `joiner` command. Command modules import the CDK, moto and the AWS SDK only when they run."""
 
+import gc
 from typing import Annotated, Any
 
 import typer
@@ -62,4 +63,6 @@ def joiner(
 
 
 def main() -> None:
+    # At its usual pace the collector takes an eighth of the time, going through the same modules and pods again.
+    gc.set_threshold(50_000, 5, 10)
     app()
