@@ -37,9 +37,6 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# These serve only kubernetes/aio, which the layer leaves out.
-ASYNC_ONLY := aiohappyeyeballs aiohttp aiohttp-retry aiosignal attrs frozenlist multidict propcache yarl
-
 lock:
 	$(BIN)/uv pip compile --quiet --universal --no-header --no-annotate --python-version 3.11 --extra dev pyproject.toml -o requirements.lock
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.13 --python-platform aarch64-manylinux_2_34 --constraint requirements.lock $(addprefix --no-emit-package=,$(ASYNC_ONLY)) stacks/joiner_stacks/layer.in -o stacks/joiner_stacks/layer.lock
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python-version 3.13 --python-platform aarch64-manylinux_2_34 --constraint requirements.lock stacks/joiner_stacks/layer.in -o stacks/joiner_stacks/layer.lock

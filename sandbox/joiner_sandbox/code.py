@@ -15,7 +15,7 @@ from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.isolation import child_environment
 
 _SOURCE_ROOTS = ("layers/core", "functions", "shim", "stacks")
-# What Lambda's own image adds to the standard library. It also has a boto3, which the layer's hides.
+# What Lambda's own image adds to the standard library. It also has a botocore, which the layer's hides.
 _RUNTIME = ("awslambdaric", "simplejson", "snapshot-restore-py")
 # A checkout bundles itself, so that an old release gets the lock and the Python that it had.
 _BUNDLE = """

@@ -17,9 +17,7 @@ CORE = ("joiner",)
 HANDLERS = ("joiner_functions", "joiner_shim")
 
 LOCK = Path(__file__).with_name("layer.lock")
-# The asynchronous client is never imported, and is nearly half of the Kubernetes package.
-# `make lock` leaves out the packages that only it needs.
-_UNUSED = ("kubernetes/aio", "bin")
+_UNUSED = ("bin",)
 
 
 class BundlingFailed(Exception):
