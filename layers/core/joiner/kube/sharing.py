@@ -50,6 +50,12 @@ class Replicas:
 
     def __init__(self) -> None:
         self._last: dict[bytes, tuple[Any, Pod]] = {}
+        self._earlier: dict[str, Pod] = {}
+
+    def remember(self, pod: Pod) -> None:
+        """One from an earlier list. Without its bytes it saves no time, but its parts are still shared."""
+        if owners := pod.metadata.owner_references:
+            self._earlier[owners[0].uid] = pod
 
     def parse(self, data: bytes, whole: Callable[[bytes], Pod]) -> Pod:
         """What `whole` gives, or raises. It is called for an owner's first pod, and for any that is unusual."""
@@ -61,8 +67,15 @@ class Replicas:
             return _shrunk(whole(data))
         owner = bytes(sent.metadata.owner_references[0].uid or b"")
         last = self._last.get(owner)
-        pod = _shrunk((last and _beside(sent, *last)) or whole(data))
+        pod = _shrunk((last and _beside(sent, *last)) or self._with_earlier_parts(whole(data)))
         self._last[owner] = sent, pod
+        return pod
+
+    def _with_earlier_parts(self, pod: Pod) -> Pod:
+        if replica := self._earlier.get(pod.metadata.owner_references[0].uid):
+            for part, fields in _ALIKE.items():
+                new, old = getattr(pod, part), getattr(replica, part)
+                _share(new, old, [each for each in fields if getattr(new, each) == getattr(old, each)])
         return pod
 
 
