@@ -8,7 +8,8 @@ from aws_lambda_powertools.utilities.typing import LambdaContext
 from pydantic import Field, TypeAdapter
 
 from joiner.api.messages import DisruptionProposal, ProvisionHint
-from joiner.dispatch import observe, provision
+from joiner.dispatch import provision
+from joiner.runtime.context import Context
 from joiner_functions.batches import serve
 from joiner_functions.wiring import entry_point
 
@@ -25,6 +26,13 @@ def _parse(record: SQSRecord) -> _Message:
     return message.model_copy(update={"first_sent": max(message.first_sent, accepted)})
 
 
+def _observe(ctx: Context) -> None:
+    # It loads every decision that a sweep makes, which an active stack's cold start should not wait for.
+    from joiner.dispatch import observe
+
+    observe.pending_pods(ctx)
+
+
 @entry_point
 def handler(event: dict[str, Any], context: LambdaContext) -> PartialItemFailureResponse:
-    return serve(event, context, _parse, provision.handle, observe=observe.pending_pods)
+    return serve(event, context, _parse, provision.handle, observe=_observe)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from joiner.api.messages import DisruptionProposal, ProvisionHint
-from joiner.controllers.disruption.controller import commit
 from joiner.controllers.disruption.sleep import begin_sleep
 from joiner.controllers.nodeoverlay import publish_overlays
 from joiner.controllers.nodepool.status import read_supply
@@ -43,6 +42,9 @@ def _serve(ctx: Context, message: ProvisionHint | DisruptionProposal) -> None:
         if isinstance(message, ProvisionHint):
             written = scale_up(writing, for_buffers=buffers)
         else:
+            # Imported here, so that a cold start for a waiting pod does not load consolidation.
+            from joiner.controllers.disruption.controller import commit
+
             written = commit(writing, message)
     except LeaseLost:
         ctx.log.warning("The writer's lease was lost during a pass; trying again")
