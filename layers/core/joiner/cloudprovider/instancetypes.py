@@ -4,6 +4,7 @@ Memory depends on the image alone, so it serves every class. What a class's node
 or its images change.
 """
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -32,6 +33,8 @@ from joiner.store import catalog as store
 from joiner.store.capacity import ClassReports, SeenMemory, record_allocatable, record_memory
 from joiner.store.table import UnknownVersion
 
+# A cold function's threads would otherwise each work out the same types at the same moment.
+_RESOLVING = threading.Lock()
 _CACHED = "seen-memory"
 _ASK_FOR_REFRESH_EVERY = timedelta(minutes=5)
 # Only lets go of the memory of deleted classes: every entry is checked against its inputs before use.
@@ -94,23 +97,24 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
     seen, (reports, doubted) = seen_memory(ctx, node_class), reports_for(ctx, node_class)
     inputs, learnt = (published, node_class.spec, status.amis, places), (seen, reports, doubted)
     key = ("instance-types", node_class.name, dedicated)
-    resolved: _Resolved | None = ctx.cache.get(key)
-    if resolved is None or resolved.inputs != inputs:
-        estimated = instance_types(
-            published or bundled().assumed_in(ctx.settings.region, zones),
-            node_class,
-            zones=zones,
-            vm_memory_overhead=ctx.settings.vm_memory_overhead,
-            reserved_enis=ctx.settings.reserved_enis,
-            dedicated=dedicated,
-            ipv6=ctx.ipv6,
-        )
-        resolved = _Resolved(inputs, estimated, None, estimated, ((frozenset(), {}), estimated))
-    if resolved.learnt != learnt:
-        sizing = Sizing.of(node_class, ctx.settings.vm_memory_overhead, ctx.settings.reserved_enis)
-        types = with_reports(with_memory(resolved.estimated, seen, sizing), reports, sizing, doubted)
-        resolved = _Resolved(inputs, resolved.estimated, learnt, types, ((frozenset(), {}), types))
-    ctx.cache.put(key, resolved, _KEEP_SECONDS)
+    with _RESOLVING:
+        resolved: _Resolved | None = ctx.cache.get(key)
+        if resolved is None or resolved.inputs != inputs:
+            estimated = instance_types(
+                published or bundled().assumed_in(ctx.settings.region, zones),
+                node_class,
+                zones=zones,
+                vm_memory_overhead=ctx.settings.vm_memory_overhead,
+                reserved_enis=ctx.settings.reserved_enis,
+                dedicated=dedicated,
+                ipv6=ctx.ipv6,
+            )
+            resolved = _Resolved(inputs, estimated, None, estimated, ((frozenset(), {}), estimated))
+        if resolved.learnt != learnt:
+            sizing = Sizing.of(node_class, ctx.settings.vm_memory_overhead, ctx.settings.reserved_enis)
+            types = with_reports(with_memory(resolved.estimated, seen, sizing), reports, sizing, doubted)
+            resolved = _Resolved(inputs, resolved.estimated, learnt, types, ((frozenset(), {}), types))
+        ctx.cache.put(key, resolved, _KEEP_SECONDS)
     unavailable, free = store_capacity.unavailable(ctx.table, ctx.now()), free_capacity(ctx, node_class)
     applied, marked = resolved.marked
     if applied != (unavailable, free):
@@ -138,9 +142,14 @@ def _published(ctx: Context) -> Catalog | None:
     try:
         if (publication := current_publication(ctx)) is None:
             return None
-        kept: tuple[str, Catalog] | None = ctx.cache.get("catalog")
-        catalog = kept[1] if kept and kept[0] == publication.generation else store.read(ctx.table, publication)
-        ctx.cache.put("catalog", (publication.generation, catalog), _KEEP_SECONDS)
+
+        def read() -> tuple[str, Catalog]:
+            return publication.generation, store.read(ctx.table, publication)
+
+        generation, catalog = ctx.cache.fetch("catalog", _KEEP_SECONDS, read)
+        if generation != publication.generation:
+            generation, catalog = read()
+        ctx.cache.put("catalog", (generation, catalog), _KEEP_SECONDS)
     except (UnknownVersion, UnreadableCatalog):
         # After a rollback, say. `refresh` can rebuild it, and pods should not wait for that.
         ctx.cache.drop("catalog-publication")
