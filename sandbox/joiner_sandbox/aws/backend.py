@@ -25,6 +25,7 @@ shortcuts.take()
 
 # moto is not thread-safe: without this, two conditional writes to DynamoDB can both win.
 _LOCK = threading.RLock()
+_requests = itertools.count(1)
 _accounts = itertools.count(907_314_650_001)
 # moto's Lambda would start Docker containers, its SQS and EKS hand out real AWS host names, and its EventBridge
 # would deliver to queues other than ours.
@@ -77,7 +78,8 @@ class Moto:
                 raise unknown from error
             finally:
                 # For its dashboard, moto keeps every object that it ever made, down to each copy of an item.
-                reset_model_data()
+                if next(_requests) % 100 == 0:
+                    reset_model_data()
         kept = {name: reply_headers[name] for name in ("Content-Type", "x-amzn-errortype") if name in reply_headers}
         return Reply(int(status[:3]), kept, b"".join(chunks).replace(private, public))
 

@@ -270,7 +270,9 @@ class Cloud:
     def _empty(self) -> None:
         self._timeline.clear()
         self._ec2.clear()
-        self._moto.clear()
+        with self._moto.lock:
+            self._moto.clear()
+            self._gateway.table_reads.clear()
         for name in self.queues.names():
             self.queues.remove(name)
 

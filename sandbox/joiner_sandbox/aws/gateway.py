@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 
 from botocore.model import OperationModel
 
@@ -13,6 +14,7 @@ from joiner_sandbox.aws.codec import Reply, Request
 from joiner_sandbox.aws.ec2.limits import check_limits
 from joiner_sandbox.aws.faults import Faults
 from joiner_sandbox.aws.identity import Identities
+from joiner_sandbox.aws.table_reads import TableReads
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Gateway:
         self._faults = faults
         self._moto = moto
         self._mended = mended
+        self.table_reads = TableReads(moto)
         self.calls: list[Call] = []
         self.authorizer: Callable[[Call], None] | None = None
 
@@ -77,7 +80,8 @@ class Gateway:
                 return codec.encode(operation, {"Account": ACCOUNT, "Arn": arn, "UserId": f"{call.role}:sandbox"})
             if action := self._mended.get(call.service, {}).get(call.action):
                 return codec.encode(operation, action(call.params))
-            reply = self._moto.forward(call.service, call.action, request)
+            ask = partial(self._moto.forward, call.service, call.action, request)
+            reply = self.table_reads.answer(call, request.body, ask) if call.service == "dynamodb" else ask()
         except ApiError as error:
             call.error = error.code
             return codec.encode_error(call.service, error)
