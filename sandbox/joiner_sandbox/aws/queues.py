@@ -156,6 +156,12 @@ class Queues:
                 wake_at = min(deadline, queue.schedule[0][0]) if queue.schedule else deadline
                 queue.changed.wait(wake_at - time.monotonic())
 
+    def await_message(self, queue_name: str, seconds: float) -> None:
+        """Takes nothing, and may return early."""
+        with self._lock:
+            queue = self._queue(queue_name)
+            queue.changed.wait(min(seconds, queue.schedule[0][0] - time.monotonic()) if queue.schedule else seconds)
+
     def delete(self, queue_name: str, receipt: str) -> None:
         """As in SQS, the receipt of an earlier delivery is accepted but deletes nothing."""
         with self._lock:

@@ -1,17 +1,20 @@
 """SQS event source mappings. A message that is not deleted comes back, and the queue redrives it in the end."""
 
 import threading
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from joiner.api.base import Json
+from joiner_sandbox.aws.calls import ApiError
 from joiner_sandbox.aws.queues import Message, Queues
 from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.lambdas.service import Lambdas
 from joiner_sandbox.stack import name_in
 
-# Not a long poll, which would take a message after its function had been paused.
-_POLL_SECONDS = 0.025
+# Messages that are sent together arrive in one batch.
+_GATHER_SECONDS = 0.02
+_IDLE_SECONDS = 1
 # Lambda's own limit for a mapping that sets none.
 _UNLIMITED = 1250
 
@@ -47,7 +50,17 @@ class Poller:
                     self._lambdas.dispatch(self.function, partial(self._deliver, messages))
             if not messages:
                 self._turns.release()
-                stopped.wait(_POLL_SECONDS)
+                self._await_work(allowed=allowed)
+                stopped.wait(_GATHER_SECONDS)
+
+    def _await_work(self, *, allowed: bool) -> None:
+        """Not a long poll, which would take a message after its function had been paused."""
+        if not allowed:
+            self._lambdas.await_resumed(self.function, _IDLE_SECONDS)
+            return
+        # A reset removes the queue for a moment.
+        with suppress(ApiError):
+            self._queues.await_message(self._queue, _IDLE_SECONDS)
 
     def _deliver(self, messages: list[Message]) -> None:
         try:

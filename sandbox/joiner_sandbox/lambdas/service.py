@@ -129,7 +129,13 @@ class Lambdas:
             self._paused |= set(self._names(name))
 
     def resume(self, name: str | None = None) -> None:
-        self._paused -= set(self._names(name))
+        with self._changed:
+            self._paused -= set(self._names(name))
+            self._changed.notify_all()
+
+    def await_resumed(self, name: str, seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.is_paused(name), seconds)
 
     def is_paused(self, name: str) -> bool:
         return self._halted or self.find(name).name in self._paused
@@ -165,7 +171,9 @@ class Lambdas:
             self._changed.wait_for(lambda: not self.running(), timeout=30)
 
     def restart(self) -> None:
-        self._halted = False
+        with self._changed:
+            self._halted = False
+            self._changed.notify_all()
 
     def _names(self, name: str | None) -> list[str]:
         return [self.find(name).name] if name else list(self.functions)
