@@ -187,7 +187,9 @@ class Deployment:
     def _load_code(self) -> Synthesis:
         self._forks = Forks(self._group, self._logs / "forks.log", self._code)
         self._cleanup.callback(self._forks.close)
-        return Synthesis(self._settings, self._group, self.directory / "cdk", self._logs / "cdk.log", self._code)
+        synthesis = Synthesis(self._settings, self._group, self.directory / "cdk", self._logs / "cdk.log", self._code)
+        self._cleanup.callback(synthesis.close)
+        return synthesis
 
     def _start_cluster(self) -> None:
         self.cloud = Cloud(cluster_name=CLUSTER_NAME, kubernetes_version=self._eks_version)

@@ -1,5 +1,6 @@
 """The template that the sandbox runs. The CDK takes seconds, so the result is cached by what went into it."""
 
+import fcntl
 import hashlib
 import json
 import shutil
@@ -8,9 +9,10 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import ValidationError
 
@@ -65,29 +67,60 @@ class Synthesis:
         inputs = json.dumps([_digest(code), version("aws-cdk-lib"), settings.model_dump()], sort_keys=True)
         self._cached = toolchain.cache_dir() / "templates" / f"{hashlib.sha256(inputs.encode()).hexdigest()}.json"
         self._scratch, self._log = scratch, log
+        self._spawn = partial(self._spawn_cdk, settings, group, code)
         self._process: Process | None = None
-        try:
-            self._text = self._cached.read_text()
-        except FileNotFoundError:
-            scratch.mkdir(exist_ok=True)
-            # An older release would refuse the settings that have been added since.
-            given = settings.model_dump_json(exclude_defaults=True)
-            module = ["-m", "joiner_stacks.synth", scratch / "template.json", "--settings", given]
-            variables = {"JSII_NODE": str(toolchain.node()), "TMPDIR": str(scratch), **search_path(code.sources)}
-            # Validation only warns, and takes most of the time. The stack's own tests keep it on.
-            env = child_environment(variables | {"CDK_VALIDATION": "false"})
-            self._process = group.spawn([sys.executable, *map(str, module)], log=log, env=env)
+        self._lock: IO[str] | None = None
+        self._text = self._read()
+        if not self._text and self._take_turn(wait=False):
+            self._process = self._spawn()
 
     def template(self) -> Json:
-        if self._process:
-            if self._process.wait():
-                raise SandboxError(f"The stack did not synthesize:\n{tail(self._log)}")
-            self._text = (self._scratch / "template.json").read_text()
-            self._process = None
-            shutil.rmtree(self._scratch, ignore_errors=True)
-            self._store()
+        try:
+            if not self._text and not self._process:
+                # Another sandbox is making the same template.
+                self._take_turn(wait=True)
+                self._text = self._read()
+            if not self._text:
+                if (self._process or self._spawn()).wait():
+                    raise SandboxError(f"The stack did not synthesize:\n{tail(self._log)}")
+                self._text = (self._scratch / "template.json").read_text()
+                shutil.rmtree(self._scratch, ignore_errors=True)
+                self._store()
+        finally:
+            self.close()
         template: Json = json.loads(self._text)
         return template
+
+    def close(self) -> None:
+        """Lets other sandboxes stop waiting for this one."""
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
+    def _spawn_cdk(self, settings: JoinerSettings, group: ProcessGroup, code: Code) -> Process:
+        self._scratch.mkdir(exist_ok=True)
+        # An older release would refuse the settings that have been added since.
+        given = settings.model_dump_json(exclude_defaults=True)
+        module = ["-m", "joiner_stacks.synth", self._scratch / "template.json", "--settings", given]
+        variables = {"JSII_NODE": str(toolchain.node()), "TMPDIR": str(self._scratch), **search_path(code.sources)}
+        # Validation only warns, and takes most of the time. The stack's own tests keep it on.
+        env = child_environment(variables | {"CDK_VALIDATION": "false"})
+        return group.spawn([sys.executable, *map(str, module)], log=self._log, env=env)
+
+    def _read(self) -> str:
+        with suppress(FileNotFoundError):
+            return self._cached.read_text()
+        return ""
+
+    def _take_turn(self, *, wait: bool) -> bool:
+        """False if another holds the lock. Where the cache cannot be written, there is nobody to wait for."""
+        try:
+            self._cached.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = self._lock or self._cached.with_suffix(".lock").open("w")
+            fcntl.flock(self._lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
 
     def _store(self) -> None:
         # The cache only saves time, so failing to write it is no error.
