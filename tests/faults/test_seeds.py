@@ -1,11 +1,9 @@
-import pytest
-
 from tests.faults.admission import WRITES
 from tests.faults.run import run_seed
 from tests.faults.script import script_for
 
-# Between them, these have every act before the night, and every kind of fault. `make faults` runs a hundred.
-SEEDS = (1, 27, 45)
+# It checks the harness. `make faults` runs a hundred.
+SEED = 45
 
 
 def kinds(seeds):
@@ -16,8 +14,8 @@ def kinds(seeds):
     return found | {name for name in switches for script in scripts if getattr(script, name)}
 
 
-def test_the_seeds_that_run_here_have_every_act_and_every_kind_of_fault():
-    assert kinds(SEEDS) == kinds(range(1, 101))
+def test_three_seeds_have_every_act_before_the_night_and_every_kind_of_fault():
+    assert kinds((1, 27, SEED)) == kinds(range(1, 101))
 
 
 def test_a_hundred_seeds_kill_on_both_sides_of_a_write_to_each_service():
@@ -42,8 +40,7 @@ def test_a_hundred_seeds_refuse_each_kind_of_write():
     assert {each.subject for each in faults if each.kind == "refuse"} == set(WRITES)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_invariants_hold_under_faults(sandbox, seed):
-    verdict = run_seed(sandbox, seed)
+def test_the_invariants_hold_under_faults(sandbox):
+    verdict = run_seed(sandbox, SEED)
     assert not verdict.violations, str(verdict)
     assert any(name.startswith("kill") for name in verdict.counts)
