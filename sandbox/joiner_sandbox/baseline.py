@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 
+from joiner.api import prometheus
 from joiner.api.base import Json
 from joiner.api.installation import NAMESPACE
 from joiner.api.pauses import CONFIG_MAP
@@ -40,6 +41,9 @@ _KINDS = {
         "namespaces",
     ],
 }
+# By name, as Kubernetes keeps some of its own beside them.
+_CONFIG_MAPS = (CONFIG_MAP, prometheus.INDEX, "aws-auth")
+_COORDINATION = "/apis/coordination.k8s.io/v1"
 _NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 
 
@@ -68,8 +72,12 @@ class Baseline:
         while left := [plural for root, plural in kinds if self._remove(root, plural)]:
             if time.monotonic() > deadline:
                 raise SandboxError(f"Could not clear the cluster of {', '.join(left)}.")
-        # It would keep the next pools paused or asleep.
-        self._api.if_found("DELETE", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{CONFIG_MAP}", _NOW)
+        for name in _CONFIG_MAPS:
+            self._api.if_found("DELETE", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{name}", _NOW)
+        # The API server holds the others, and would only make them again.
+        for lease in self._api.items(f"{_COORDINATION}/leases?labelSelector=!apiserver.kubernetes.io/identity"):
+            meta = lease["metadata"]
+            self._api.if_found("DELETE", f"{_COORDINATION}/namespaces/{meta['namespace']}/leases/{meta['name']}", _NOW)
         for namespace in {event["metadata"]["namespace"] for event in self._api.items("/api/v1/events")}:
             self._empty(f"/api/v1/namespaces/{namespace}/events")
 

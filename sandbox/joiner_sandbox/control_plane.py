@@ -19,6 +19,9 @@ from joiner_sandbox.processes import Process, ProcessGroup, free_ports, kill, ta
 SERVICE_CIDR = "10.100.0.0/16"
 DNS_ADDRESS = "10.100.0.10"
 START_SECONDS = 180
+# Collecting garbage less often trades some memory for time. A program that may use every core spends much of its time
+# waking threads that find nothing to do.
+_GO = {"GOGC": "300", "GOMAXPROCS": str(max(1, (os.cpu_count() or 1) // 2))}
 # Long, so that a thousand kubelets need not keep renewing their leases. One that dies marks its own node Unknown.
 NODE_GRACE_SECONDS = 3600
 
@@ -122,7 +125,7 @@ class ControlPlane:
     def kubectl(self, *args: str | Path, input: str | None = None) -> str:
         """Runs kubectl as the administrator and returns what it prints. A failure raises, with kubectl's message."""
         command = [self.bin / "kubectl", "--kubeconfig", self.kubeconfig, *args]
-        env = os.environ | {"KUBECACHEDIR": str(self.directory / "kubectl-cache"), "KUBERC": "off"}
+        env = os.environ | _GO | {"KUBECACHEDIR": str(self.directory / "kubectl-cache"), "KUBERC": "off"}
         reply = subprocess.run(command, input=input or "", capture_output=True, text=True, env=env)
         if reply.returncode:
             raise SandboxError(f"kubectl {' '.join(map(str, args))}: {reply.stderr.strip()}")
@@ -143,6 +146,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
+            "--backend-batch-interval=1s",
             # etcd 3.4 cannot be asked for a watch's progress. Without this, watches of quiet resources fail with 504.
             "--experimental-watch-progress-notify-interval=1s",
         ]
@@ -164,10 +168,7 @@ class ControlPlane:
             raise SandboxError("The control plane is not running.")
         if self._gates and program != "etcd":
             flags = [*flags, "--feature-gates=" + ",".join(f"{gate}=true" for gate in self._gates)]
-        # Collecting garbage less often trades some memory for a quicker start.
-        self._running[program] = self._group.spawn(
-            [self.bin / program, *flags], log=self._log(program), env={"GOGC": "200"}
-        )
+        self._running[program] = self._group.spawn([self.bin / program, *flags], log=self._log(program), env=_GO)
 
     def _log(self, program: str) -> Path:
         return self.directory / f"{program}.log"

@@ -3,13 +3,14 @@
 import json
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-from joiner.api import prometheus
 from joiner.api.base import Json
-from joiner.api.installation import NAMESPACE
 from joiner_sandbox.api_proxy import ApiProxy
+from joiner_sandbox.creation import create
 from joiner_sandbox.deployment import Deployment
 from joiner_sandbox.errors import SandboxError
 from joiner_sandbox.report import report
@@ -36,7 +37,6 @@ class Sandbox(Deployment):
             self.control_plane.start_api_server()
         self.pod_identity.associate()
         self._baseline.restore()
-        self.api.if_found("DELETE", f"/api/v1/namespaces/{NAMESPACE}/configmaps/{prometheus.INDEX}")
         # Only now, by when any call that a killed function had already sent has had its effect.
         self.cloud.wipe()
         self.kubelets.reset()
@@ -69,7 +69,10 @@ class Sandbox(Deployment):
             return
         if not isinstance(manifests, str):
             items = [manifests] if isinstance(manifests, dict) else list(manifests)
-            manifests = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+            if not (items := list(dropwhile(partial(create, self.api), items))):
+                return
+            # Given a List, kubectl would fetch and parse the whole OpenAPI document.
+            manifests = "\n".join(map(json.dumps, items))
         self.kubectl("apply", "--filename", "-", input=manifests)
 
     def send(self, queue: str, body: str | Json) -> None:
@@ -77,11 +80,14 @@ class Sandbox(Deployment):
 
     def wait_until(self, predicate: Callable[[], T | None], timeout: float = 90, what: str = "") -> T:
         """Returns the predicate's first true value."""
-        deadline = time.monotonic() + timeout
+        asked = time.monotonic()
+        deadline = asked + timeout
         while not (value := predicate()):
-            if time.monotonic() > deadline:
+            if (answered := time.monotonic()) > deadline:
                 raise TimeoutError(f"Waited {timeout:g} s for {what or 'a condition'}.")
-            time.sleep(0.1)
+            # Slow answers mean a busy machine, on which asking again takes the time of what is awaited.
+            time.sleep(min(max(0.1, 5 * (answered - asked)), 0.4))
+            asked = time.monotonic()
         return value
 
     def logs(self, name: str) -> str:

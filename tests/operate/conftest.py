@@ -10,20 +10,6 @@ from joiner_cli.operate.doctor import target
 _CLUSTER = "arn:aws:eks:us-east-1:123456789012:cluster/sandbox"
 
 
-@pytest.fixture
-def sandbox(sandbox):
-    """Without the objects that these tests leave and `reset` does not know of."""
-
-    def clear():
-        gone = ("configmap/joiner-pause", "configmap/aws-auth", "lease/joiner-sweep")
-        sandbox.kubectl("delete", "--ignore-not-found", "-n", "kube-system", *gone)
-        sandbox.kubectl("delete", "--ignore-not-found", "lease/karpenter-leader-election")
-
-    yield sandbox
-    sandbox.freeze()
-    clear()
-
-
 class Joiner:
     def __init__(self, kubeconfig):
         self._kubeconfig = kubeconfig

@@ -7,6 +7,7 @@ from joiner.aws.client import Aws
 from joiner.aws.eks import describe_cluster
 from joiner.kube.client import connect_eks
 from joiner.kube.errors import KubeError
+from joiner_sandbox.errors import SandboxError
 
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 DEMO = files("joiner_sandbox.demo").joinpath("manifests.yaml").read_text()
@@ -46,6 +47,8 @@ def test_reset_undoes_what_a_test_did(sandbox):
         return (
             sandbox.kubectl("get", "nodepools,ec2nodeclasses,nodeclaims,nodes,deployments,namespaces", "-A", "-o=name"),
             sandbox.api.items("/api/v1/namespaces/default/pods"),
+            sandbox.api.items("/api/v1/configmaps?fieldSelector=metadata.name=aws-auth"),
+            sandbox.api.items("/apis/coordination.k8s.io/v1/namespaces/default/leases"),
             sandbox.cloud.instances(all=True),
             sandbox.cloud.client("iam").list_instance_profiles()["InstanceProfiles"],
             sandbox.cloud.client("ec2").describe_launch_templates()["LaunchTemplates"],
@@ -61,6 +64,10 @@ def test_reset_undoes_what_a_test_did(sandbox):
     sandbox.kubectl("create", "namespace", "extra")
     sandbox.wait_until(lambda: sandbox.api.items("/api/v1/nodes"))
     sandbox.lambdas.pause()
+    sandbox.apply(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "aws-auth", "namespace": "kube-system"}}
+    )
+    sandbox.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "left-over"}})
     sandbox.send("interruption", "left over")
     sandbox.storage.empty_table()
     sandbox.installation.send("Delete")
@@ -69,6 +76,30 @@ def test_reset_undoes_what_a_test_did(sandbox):
 
     assert state() == before
     assert sandbox.invoke("sweep") is None
+
+
+def test_apply_creates_and_changes_objects_as_kubectl_does(sandbox):
+    def template(name, **labels):
+        pod = {"spec": {"containers": [{"name": "main", "image": "pause"}]}}
+        return {
+            "apiVersion": "v1",
+            "kind": "PodTemplate",
+            "metadata": {"name": name, "labels": labels},
+            "template": pod,
+        }
+
+    def stored(name):
+        meta = sandbox.api.request("GET", f"/api/v1/namespaces/default/podtemplates/{name}")["metadata"]
+        managers = [(each["manager"], each["fieldsV1"]) for each in meta["managedFields"]]
+        return meta["labels"], str(meta["annotations"]).replace(name, ""), managers
+
+    sandbox.apply(template("ours", old="1"))
+    sandbox.kubectl("apply", "--filename", "-", input=json.dumps(template("theirs", old="1")))
+    assert stored("ours") == stored("theirs")
+    sandbox.apply([template("ours", new="1"), template("theirs", new="1")])
+    assert stored("ours")[0] == stored("theirs")[0] == {"new": "1"}
+    with pytest.raises(SandboxError, match='unknown field "extra"'):
+        sandbox.apply(template("odd") | {"extra": 1})
 
 
 def test_the_sweep_can_be_quickened_and_switched_off(sandbox):
