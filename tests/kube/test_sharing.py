@@ -1,7 +1,8 @@
-"""What is shared between listed pods, and what is not."""
+"""What is shared between listed objects, and what is not."""
 
 import json
 
+from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
 from joiner.kube.pages import Listing
 
@@ -31,3 +32,14 @@ def test_replicas_share_only_what_is_equal():
 
     assert first.node_selector is second.node_selector
     assert third.node_selector == {"team": "b"}
+
+
+def test_a_changed_copy_of_a_node_leaves_the_others_as_they_were():
+    items = [{"metadata": {"name": name}, "status": {"conditions": [{"type": "Ready"}]}} for name in "ab"]
+    listing = Listing(Node, {}, None)
+    listing.add(json.dumps({"metadata": {}, "items": items}).encode())
+    first, second = (node.status.conditions[0] for node in listing.items)
+
+    assert first.model_copy(update={"status": "True"}).model_fields_set == {"type", "status"}
+    assert first.model_fields_set is second.model_fields_set
+    assert second.model_fields_set == {"type"}

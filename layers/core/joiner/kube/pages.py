@@ -10,11 +10,13 @@ import msgspec
 from pydantic import ValidationError
 
 from joiner.api.base import Json, KubeObject
+from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
+from joiner.api.nodeclaim import NodeClaim
 from joiner.api.surge import Detached
 from joiner.kube.errors import KubeError, Unreadable
 from joiner.kube.partial import shallow, without_faults
-from joiner.kube.sharing import Replicas
+from joiner.kube.sharing import Replicas, share_field_names
 
 T = TypeVar("T", bound=KubeObject)
 OnUnreadable = Callable[[Json, ValidationError], None]
@@ -68,7 +70,10 @@ class Listing(Generic[T]):
     def _parse(self, data: bytes) -> T:
         if self._kind is Pod:
             return cast(T, self.replicas.parse(data, partial(_parse_whole, Pod)))
-        return _parse_whole(self._kind, data)
+        item = _parse_whole(self._kind, data)
+        if self._kind in (Node, NodeClaim):
+            share_field_names(item)
+        return item
 
 
 def _decode(data: bytes) -> _Page:

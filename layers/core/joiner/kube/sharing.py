@@ -4,7 +4,7 @@ The models are frozen, so only the memory shows that they share parts.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -117,3 +117,17 @@ def _shrunk(pod: Pod) -> Pod:
     claimed = (each for each in pod.spec.volumes if each.persistent_volume_claim or each.ephemeral)
     vars(pod.spec)["volumes"] = tuple(claimed)
     return pod
+
+
+def share_field_names(model: Model) -> None:
+    """Each model has a set of the fields that it was given. Those are two fifths of a node's or a claim's memory."""
+    object.__setattr__(model, "__pydantic_fields_set__", _set_of(frozenset(model.__pydantic_fields_set__)))
+    for value in vars(model).values():
+        for each in value if type(value) is tuple else (value,):
+            if hasattr(each, "__pydantic_fields_set__"):
+                share_field_names(each)
+
+
+@lru_cache(maxsize=1024)
+def _set_of(names: frozenset[str]) -> set[str]:
+    return set(names)
