@@ -4,6 +4,7 @@ Usage: python -m benchmarks.consolidation_search [--nodes 1000] [--seconds 30] [
 """
 
 import argparse
+import json
 import random
 import resource
 import sys
@@ -64,9 +65,8 @@ def _cluster(nodes: int, share: float) -> Snapshot:
         elif workload % 6 == 1:
             rules = {"affinity": apart(term(labels.HOSTNAME, app))}
         made = pod(f"{app}-{node}", f"{cpu - workload % 7}m", str(memory), revision="1", **rules)
-        # As a function's list does.
-        replicas[workload].shrink(made)
-        return made
+        # So that replicas share their parts, as in a function's list.
+        return replicas[workload].parse(json.dumps(made.wire()).encode(), Pod.model_validate_json)
 
     machines = [
         machine(
