@@ -20,6 +20,8 @@ def test_the_example_extends_the_roles_queues_table_and_log_group(tmp_path):
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     context = json.dumps({"aws:cdk:bundling-stacks": []})
     env = os.environ | {"CDK_OUTDIR": str(tmp_path), "CDK_CONTEXT_JSON": context, "JSII_NODE": str(toolchain.node())}
+    # Validation only warns, and takes much of the time.
+    env["CDK_VALIDATION"] = "false"
 
     subprocess.run([sys.executable, "-c", example], env=env, cwd=tmp_path, check=True)
 

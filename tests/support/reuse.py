@@ -1,6 +1,7 @@
 """What each command works out when it starts, and hundreds of calls in one process would repeat."""
 
-from functools import cache, lru_cache
+from collections import deque
+from functools import cache
 
 import pytest
 
@@ -9,24 +10,19 @@ import pytest
 def _reuse_between_commands():
     from typer import testing
 
-    from joiner.catalog.catalog import bundled
-    from joiner.catalog.resolve import instance_types
     from joiner_cli import supply
 
-    # Only a few, since each list has every type that EC2 sells.
-    @lru_cache(8)
-    def place_for(_arguments):
-        return []
+    # Only a few, since each may have every type that EC2 sells.
+    resolve, answers = supply.instance_types, deque(maxlen=8)
 
-    def types_once(catalog, node_class, **options):
-        if catalog is not bundled():
-            return instance_types(catalog, node_class, **options)
-        found = place_for(repr((node_class, options)))
-        if not found:
-            found += instance_types(catalog, node_class, **options)
+    def resolve_once(catalog, node_class, **options):
+        asked = options, node_class, catalog
+        found = next((types for earlier, types in answers if earlier == asked), None)
+        if found is None:
+            answers.append((asked, found := resolve(catalog, node_class, **options)))
         return list(found)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(testing, "_get_command", cache(testing._get_command))
-        patch.setattr(supply, "instance_types", types_once)
+        patch.setattr(supply, "instance_types", resolve_once)
         yield

@@ -70,25 +70,26 @@ def test_a_class_whose_images_take_minutes_to_find_stops_no_other(sandbox):
     assert len(launched(sandbox)) == 1
 
 
-def test_an_empty_orphan_is_terminated_though_its_node_may_not_be_changed(sandbox):
-    sandbox.apply([node_class(), ONE_TYPE, deployment(replicas=2)])
-    cluster.await_running(sandbox, 2)
-    claims = cluster.await_settled(sandbox)
-    sandbox.kubectl("patch", "nodepool/default", "--type=merge", "-p", '{"spec":{"limits":{"cpu":"0"}}}')
-    cluster.by_hand(sandbox, "provision", "lifecycle", "sweep")
-    cluster.scale(sandbox, "web", 1)
-    sandbox.wait_until(lambda: len(cluster.pods(sandbox, "web")) == 1, what="a node to be empty")
-    [pod] = cluster.pods(sandbox, "web")
+def test_an_empty_orphan_is_terminated_though_its_node_may_not_be_changed(memory):
+    memory.tune(consistency_seconds=3)
+    memory.apply([node_class(), ONE_TYPE, deployment(replicas=2)])
+    cluster.await_running(memory, 2)
+    claims = cluster.await_settled(memory)
+    memory.kubectl("patch", "nodepool/default", "--type=merge", "-p", '{"spec":{"limits":{"cpu":"0"}}}')
+    cluster.by_hand(memory, "provision", "lifecycle", "sweep")
+    cluster.scale(memory, "web", 1)
+    memory.wait_until(lambda: len(cluster.pods(memory, "web")) == 1, what="a node to be empty")
+    [pod] = cluster.pods(memory, "web")
     [busy] = (each.instance_id for each in claims if each.status.node_name == pod.spec.node_name)
-    with admission.refusing(sandbox, admission.denial, admission.rule("UPDATE", "nodes")):
-        for claim in claims:
-            scenes.force_off(sandbox, "nodeclaim", claim.name)
-        sandbox.lambdas.resume("sweep")
+    admission.deny(memory.api_server, "guard", "PATCH", "nodes")
+    for claim in claims:
+        scenes.force_off(memory, "nodeclaim", claim.name)
+    memory.lambdas.resume("sweep")
 
-        sandbox.wait_until(lambda: len(sandbox.cloud.instances()) == 1, what="the empty instance to go")
-        sandbox.wait_until(lambda: len(cluster.events(sandbox, "WriteRefused")) == 2, what="both nodes to say why")
-        cluster.by_hand(sandbox, "sweep")
-    assert [each.id for each in sandbox.cloud.instances()] == [busy]
+    memory.wait_until(lambda: len(memory.cloud.instances()) == 1, what="the empty instance to go")
+    memory.wait_until(lambda: len(cluster.events(memory, "WriteRefused")) == 2, what="both nodes to say why")
+    cluster.by_hand(memory, "sweep")
+    assert [each.id for each in memory.cloud.instances()] == [busy]
 
 
 def test_incident_15_a_subnet_that_runs_dry_is_reported_and_launches_go_to_other_zones(sandbox):

@@ -34,20 +34,20 @@ def test_a_new_image_rolls_twenty_nodes_within_the_budget_and_the_pods_own(memor
     assert all(old[0].status.image_id in message for _, message in cluster.events(memory, "Drifted"))
 
 
-def test_a_changed_tag_replaces_a_node_only_once_its_replacement_is_ready(sandbox):
-    (old,) = running(sandbox, pool())
+def test_a_changed_tag_replaces_a_node_only_once_its_replacement_is_ready(memory):
+    (old,) = running(memory, pool())
 
     def ready_claims(claims):
         usable = (each for each in claims if "status" in each and "deletionTimestamp" not in each["metadata"])
         return sum(holds(each, "Initialized") for each in usable)
 
-    with watching(sandbox, CLAIMS, ready_claims) as ready:
-        sandbox.kubelets.boot_seconds = 3
-        sandbox.apply(node_class(tags={"team": "a"}))
-        await_gone(sandbox, old)
+    with watching(memory, CLAIMS, ready_claims) as ready:
+        memory.kubelets.boot_seconds = 3
+        memory.apply(node_class(tags={"team": "a"}))
+        await_gone(memory, old)
     assert min(ready) == 1
-    assert [instance.tags["team"] for instance in sandbox.cloud.instances()] == ["a"]
-    assert "EC2NodeClass default has changed: tags" in await_events(sandbox, "Disrupting")[0][1]
+    assert [instance.tags["team"] for instance in memory.cloud.instances()] == ["a"]
+    assert "EC2NodeClass default has changed: tags" in await_events(memory, "Disrupting")[0][1]
 
 
 def test_a_replacement_that_fails_undoes_the_disruption(memory):

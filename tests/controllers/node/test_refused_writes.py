@@ -119,21 +119,21 @@ def test_a_drain_ends_at_its_deadline_whatever_is_refused(sandbox):
     await_gone(sandbox, *claim.values())
 
 
-def test_pods_are_not_evicted_from_a_node_that_cannot_be_closed_to_their_successors(sandbox):
-    (claim,) = running(sandbox, pool())
-    (pod,) = cluster.pods(sandbox)
-    cluster.by_hand(sandbox, "lifecycle", "provision")
-    with refusing(sandbox, denial, NODE_UPDATES):
-        sandbox.kubectl("delete", "nodeclaim", claim.name, "--wait=false")
+def test_pods_are_not_evicted_from_a_node_that_cannot_be_closed_to_their_successors(memory):
+    (claim,) = running(memory, pool())
+    (pod,) = cluster.pods(memory)
+    cluster.by_hand(memory, "lifecycle", "provision")
+    deny(memory.api_server, "guard", "PATCH", "nodes")
+    memory.kubectl("delete", "nodeclaim", claim.name, "--wait=false")
 
-        for _ in range(2):
-            cluster.lifecycle(sandbox, claim.name)
-        assert "Policy 'guard'" in await_condition(sandbox, claim, "Drained", "Blocked").message
-        assert [each.name for each in cluster.pods(sandbox)] == [pod.name]
+    for _ in range(2):
+        cluster.lifecycle(memory, claim.name)
+    assert "Policy 'guard'" in await_condition(memory, claim, "Drained", "Blocked").message
+    assert [each.name for each in cluster.pods(memory)] == [pod.name]
 
-        cluster.scale(sandbox, "web", 0)
-        sandbox.lambdas.resume()
-        sandbox.wait_until(lambda: state(sandbox, claim.instance_id) == "terminated", what="the empty node to go")
+    cluster.scale(memory, "web", 0)
+    memory.lambdas.resume()
+    memory.wait_until(lambda: state(memory, claim.instance_id) == "terminated", what="the empty node to go")
 
 
 def test_the_notice_of_joiners_own_termination_is_served_though_the_claim_may_not_be_updated(memory):
