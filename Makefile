@@ -1,7 +1,7 @@
 PYTHON ?= python3
 SEEDS ?= 1-100
-# More than the cores, since a test in the sandbox spends much of its time waiting.
-WORKERS ?= 4
+# More than the cores, since a test in the sandbox spends much of its time waiting. One begins with the other tests.
+WORKERS ?= 5
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Container images often set it, and every run would then compile every library again.

@@ -4,8 +4,9 @@ import json
 import re
 import threading
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
@@ -34,6 +35,11 @@ class Refusal:
 
     def lift(self):
         self.times = 0
+
+
+@lru_cache(256)
+def _query(text):
+    return MappingProxyType(dict(parse_qsl(text)))
 
 
 def _added_tolerations(pod, steps):
@@ -103,8 +109,8 @@ class FakeApiServer:
             else:
                 self.writes.append((method, parts.path))
             try:
-                sent = json.loads(json.dumps(body))
-                code, reply = 200, self._serve(method, parts.path, dict(parse_qsl(parts.query)), headers, sent)
+                sent = None if body is None else json.loads(json.dumps(body))
+                code, reply = 200, self._serve(method, parts.path, _query(parts.query), headers, sent)
             except Status as refusal:
                 code, reply = refusal.code, {"kind": "Status", "code": refusal.code, "message": str(refusal)}
         if isinstance(reply, list):

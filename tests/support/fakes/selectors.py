@@ -1,6 +1,7 @@
 """Label and field selectors, written apart from Joiner's own so that a fault in those shows."""
 
 import re
+from functools import lru_cache
 
 _TERM = re.compile(r"\s*(!?)([\w./-]+)\s*(?:(==|!=|=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)")
 _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"}
@@ -42,6 +43,7 @@ def labels_of(obj):
     return obj["metadata"].get("labels", {})
 
 
+@lru_cache(256)
 def by_labels(text):
     expressions, position = [], 0
     while position < len(text):
@@ -54,6 +56,7 @@ def by_labels(text):
     return lambda obj: all(holds(each, labels_of(obj)) for each in expressions)
 
 
+@lru_cache(256)
 def by_fields(plural, text):
     terms = [re.split("(!=|==|=)", each, maxsplit=1) for each in text.split(",") if each]
     for path, _, _ in terms:

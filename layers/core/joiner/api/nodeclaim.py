@@ -4,7 +4,6 @@ A claim that could not be read would hide its instance, so whatever the API serv
 """
 
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -25,9 +24,11 @@ def _readable_amounts(written: object) -> object:
         return written
     amounts = Parsed()
     for name, text in written.items():
-        # The CRD's pattern admits a few things that are not quantities, such as 1e1.5.
-        with suppress(ValueError):
+        try:
             amounts[name] = parse_amount(name, str(text))
+        except ValueError:
+            # The CRD's pattern admits a few things that are not quantities, such as 1e1.5.
+            continue
     return amounts
 
 
