@@ -57,15 +57,17 @@ def _manifest(api_version, kind, name, spec, annotations=None):
 
 
 def claims(sandbox):
-    return sandbox.kube.list(NodeClaim)
+    """Waits ask for these views again and again, so each keeps what it has parsed."""
+    return sandbox.kube.list(NodeClaim, keep=True)
 
 
 def nodes(sandbox):
-    return sandbox.kube.list(Node)
+    return sandbox.kube.list(Node, keep=True)
 
 
 def pods(sandbox, app=None):
-    return [pod for pod in sandbox.kube.list(Pod, "default", labels=f"app={app}" if app else "") if not pod.deleting]
+    found = sandbox.kube.list(Pod, "default", labels=f"app={app}" if app else "", keep=True)
+    return [pod for pod in found if not pod.deleting]
 
 
 def events(sandbox, reason):

@@ -11,6 +11,7 @@ def _reuse_between_commands():
     from typer import testing
 
     from joiner_cli import supply
+    from joiner_cli.checks import overlays
 
     # Only a few, since each may have every type that EC2 sells.
     resolve, answers = supply.instance_types, deque(maxlen=8)
@@ -24,5 +25,6 @@ def _reuse_between_commands():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(testing, "_get_command", cache(testing._get_command))
-        patch.setattr(supply, "instance_types", resolve_once)
+        for module in (supply, overlays):
+            patch.setattr(module, "instance_types", resolve_once)
         yield
