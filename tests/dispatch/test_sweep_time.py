@@ -118,3 +118,13 @@ def test_the_gate_is_asked_again_once_a_second_has_passed(monkeypatch):
     sweep.take_turns(bare_context(Deadline.after(300, clock)), None)
 
     assert (asked, done) == ([0, 3], [0, 0.5, 0.5])
+
+
+def test_a_duty_that_computes_for_too_long_leaves_the_next_able_to_make_its_calls(monkeypatch, memory):
+    slow, next_ = (lambda *_: memory.clock.sleep(250)), (lambda ctx, _: read.append(ctx.kube.list(Node)))
+    read = []
+    monkeypatch.setattr(sweep, "_DUTIES", (("slow", slow, 10), ("next", next_, 10), ("last", next_, 250)))
+
+    sweep.take_turns(memory.context(), None)
+
+    assert read == [[], []]

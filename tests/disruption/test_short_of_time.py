@@ -7,6 +7,7 @@ import pytest
 
 from joiner.api.clock import Deadline, Pace
 from joiner.api.messages import Move
+from joiner.controllers.disruption import controller
 from joiner.disruption import buffers, replacement
 from joiner.disruption.budgets import Budgets
 from joiner.disruption.commands import after
@@ -130,7 +131,7 @@ def test_when_time_is_short_only_the_first_move_is_checked_against_buffers(memor
     monkeypatch.setattr(buffers.BufferSeats, "_room_after", room_after)
     found = seats.cleared(decisions)
 
-    assert (going(found), claims(found.unchecked), [*found.refused]) == (["a"], ["b"], ["c", "d"])
+    assert (going(found), claims(found.unchecked), sorted(found.refused)) == (["a"], ["b"], ["c", "d"])
 
 
 def test_moves_that_a_commit_had_no_time_for_are_made_before_the_next_sweep(memory, monkeypatch):
@@ -149,3 +150,15 @@ def test_moves_that_a_commit_had_no_time_for_are_made_before_the_next_sweep(memo
     assert all(
         claim is None or is_marked_for_deletion(claim) for claim in (scenes.current(memory, each) for each in old)
     )
+
+
+@pytest.mark.parametrize(("seconds", "reasons"), [(0.0001, ["Empty"]), (1, ["Empty", "Underutilized"])])
+def test_a_sweep_with_no_time_for_a_search_still_proposes_the_other_moves(memory, monkeypatch, seconds, reasons):
+    sent = []
+    monkeypatch.setattr(controller, "propose", lambda _, moves, __: sent.extend(moves))
+    monkeypatch.setattr(controller, "publish", lambda *_: None)
+    snapshot = cluster(machine("empty", "m.small"), roomy(), small("a"))
+
+    controller.propose_disruptions(memory.context().within(seconds), snapshot)
+
+    assert [move.reason for move in sent] == reasons

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 
 from joiner.api import metrics
@@ -161,15 +162,17 @@ def take_turns(ctx: Context, snapshot: Snapshot) -> Snapshot:
         if end.passed():
             ctx.log.warning("The sweep had no time for its last duties", duty=name)
             raise SweepIncomplete([*failed, *(each for each, *_ in _DUTIES[index:])], snapshot)
+        own = ctx.deadline.within(seconds * min(end.seconds_left() / sum(budgets[index:]), 1))
+        latest = end.earlier_by(sum(budgets[index + 1 :]) * scale * _ASSURED)
         try:
-            with until(end.earlier_by(sum(budgets[index + 1 :]) * scale * _ASSURED)):
+            # Its own time ends later if an earlier duty has overrun in computing, which nothing cuts short.
+            with until(own if own.at > latest.at else latest):
                 # A sweep can run for minutes, during which Karpenter may start or the brake be pulled.
                 if active is None or ctx.clock.time() >= entered + _SECONDS_BETWEEN_GATES:
                     if (active := gate.enter(ctx)) is None:
                         break
                     entered = ctx.clock.time()
-                share = end.seconds_left() / sum(budgets[index:])
-                snapshot = duty(active.within(seconds * min(share, 1)), snapshot) or snapshot
+                snapshot = duty(replace(active, deadline=own), snapshot) or snapshot
         except Exception:
             ctx.log.exception("A duty of the sweep failed", duty=name)
             failed.append(name)

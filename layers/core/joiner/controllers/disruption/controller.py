@@ -36,6 +36,8 @@ from joiner.store.table import UnknownVersion
 
 _LONGEST_REVIEW_SECONDS = 8
 _SECONDS_FOR_A_MOVE = 2
+# A search goes through every pod before it can stop. This is what that takes with the sweep's share of a core.
+_SEARCH_SECONDS_FOR_A_POD = 0.00015
 _MOST_EVENTS = 100
 _GO_ON_FOR_SECONDS = 50
 _SECONDS_BETWEEN_LOOKS = 3
@@ -79,12 +81,15 @@ def _going_later(snapshot: Snapshot, decisions: Decisions) -> set[str]:
 
 def _review(ctx: Context, snapshot: Snapshot) -> Decisions:
     deadline = ctx.deadline.within(ctx.seconds_left() / 2)
+    others = [each for each in get_args(Reason) if each != "Underutilized"]
     try:
         recalled = recall(ctx.table)
     except UnknownVersion as error:
         ctx.log.warning(f"Consolidation is suspended, as its record of recent moves cannot be read: {error}")
-        others = [each for each in get_args(Reason) if each != "Underutilized"]
         return compute_commands(snapshot, ctx.settings, deadline=deadline, reasons=others)
+    if ctx.seconds_left() < len(snapshot.pods) * _SEARCH_SECONDS_FOR_A_POD:
+        ctx.log.warning("Leaving consolidation to the next sweep, so that the other moves are proposed in time")
+        return compute_commands(snapshot, ctx.settings, deadline=deadline, search_state=recalled, reasons=others)
     decisions = compute_commands(snapshot, ctx.settings, deadline=deadline, search_state=recalled)
     # Before the proposal is sent, so that no move is made without being remembered.
     remember(ctx.table, decisions.search_state, recalled)
