@@ -54,6 +54,15 @@ def test_blocks_may_end_anywhere(piped, content, encoding, newline):
     assert [found[n].line(f"data.key{n}") for n in (0, 39)] == [line_of(f"key{n}", content) for n in (0, 39)]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r\r\n"])
+def test_blank_lines_are_kept_wherever_a_block_ends(piped, newline):
+    for padding in range(100):
+        content = f"{HEAD}#{'x' * padding}\na: |\n  one\n\n\n  two\n\n\ufeffb: 1\n"
+        (found,) = piped(content.replace("\n", newline))
+
+        assert (found.data["a"], found.line("b")) == ("one\n\n\ntwo\n", 10)
+
+
 @pytest.mark.parametrize("printed", [yaml.safe_dump, lambda obj: json.dumps(obj, indent=1)])
 def test_an_object_that_is_no_list_keeps_its_items(piped, printed):
     (found,) = piped(content := printed(LIST | {"kind": "Basket"}))

@@ -54,7 +54,7 @@ class File:
             for decoded in codecs.iterdecode(chain([first], blocks), encoding):
                 text = held + decoded
                 # The next block may go on with this line's end.
-                end = max(len(text.rstrip("\r\n")), len(text) - 3)
+                end = len(text.removesuffix("\n").removesuffix("\r").removesuffix("\r"))
                 piece, held = _plain(text[:end]), text[end:]
                 if (line := line + piece.count("\n")) > MOST_LINES:
                     raise Unreadable(self.name, None, f"has more than {MOST_LINES:,} lines; {_SPLIT}")
@@ -77,6 +77,9 @@ class File:
                     if (largest := largest - len(block)) < 0:
                         raise too_large
                     yield block
+                    if len(block) < BLOCK:
+                        # Another read would have a terminal wait for a second Ctrl-D.
+                        return
         except OSError as error:
             raise Unreadable(self.name, None, (error.strerror or str(error)).lower()) from None
 
