@@ -12,6 +12,7 @@ from joiner.api.k8s.pod import Pod
 from joiner.kube.client import connect_kubeconfig
 from joiner.kube.errors import KubeError
 from joiner.kube.watch import UNFINISHED, PodWatch
+from joiner.scheduling.residents import ClusterPods
 from tests.support import cluster
 from tests.support.fakes import api_server
 from tests.support.fakes.api_server import FakeApiServer
@@ -50,7 +51,8 @@ class Cluster:
     def read(self):
         """Returns why the pods were listed, having compared them with a list."""
         pods, why_listed = self.watch.read(self.kube, Deadline.after(60, self.clock))
-        assert list(pods) == self.kube.list(Pod, fields=UNFINISHED)
+        listed = ClusterPods.of(self.kube.list(Pod, fields=UNFINISHED))
+        assert (pods, pods.by_node, pods.nodeless) == (listed, listed.by_node, listed.nodeless)
         return why_listed
 
 

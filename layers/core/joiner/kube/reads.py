@@ -32,6 +32,7 @@ from joiner.kube.client import Kube
 from joiner.kube.errors import KubeError, NotFound, Unreadable
 from joiner.kube.watch import UNFINISHED
 from joiner.scheduling.pods import takes_defaults
+from joiner.scheduling.residents import ClusterPods
 from joiner.scheduling.volumes import has_claims
 from joiner.state.snapshot import Snapshot
 from joiner.state.supply import Supply, is_ours
@@ -124,7 +125,7 @@ def read_snapshot(
         supply=supply,
         claims=known_claims,
         nodes=nodes,
-        pods=pods,
+        pods=ClusterPods.of(pods),
         daemon_sets=kube.list(DaemonSet),
         disruption_budgets=kube.list(PodDisruptionBudget),
     )
@@ -139,11 +140,10 @@ def with_what_pods_need(kube: Kube, snapshot: Snapshot) -> Snapshot:
         snapshot = replace(snapshot, limit_ranges=kube.list(LimitRange))
     if any(each.runtime_class_name for each in templates):
         snapshot = replace(snapshot, runtime_classes=_runtime_classes(kube))
-    specs = (*templates, *(pod.spec for pod in snapshot.pods))
-    # Replicas mostly share one object.
-    if any(map(_selects_namespaces, {id(each.affinity): each.affinity for each in specs}.values())):
+    pods = snapshot.cluster_pods
+    if any(_selects_namespaces(each.affinity) for each in templates) or any(pods.each(_any_selects_namespaces)):
         snapshot = replace(snapshot, namespaces=kube.list(Namespace))
-    if any(map(has_claims, snapshot.pods)):
+    if any(pods.each(_any_has_claims)):
         # Claims before volumes, so that a claim which is seen bound has its volume listed.
         snapshot = replace(
             snapshot,
@@ -163,6 +163,14 @@ def _runtime_classes(kube: Kube) -> list[RuntimeClass]:
         if error.status != 403:
             raise
         return []
+
+
+def _any_has_claims(pods: Sequence[Pod]) -> bool:
+    return any(map(has_claims, pods))
+
+
+def _any_selects_namespaces(pods: Sequence[Pod]) -> bool:
+    return any(_selects_namespaces(pod.spec.affinity) for pod in pods if pod.spec.affinity)
 
 
 def _selects_namespaces(affinity: Affinity | None) -> bool:

@@ -23,6 +23,7 @@ from joiner.kube.errors import KubeError, error_for
 from joiner.kube.pages import Listing
 from joiner.kube.partial import shallow
 from joiner.kube.writes import annotate_briefly
+from joiner.scheduling.residents import ClusterPods
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _EXPIRED = 410
@@ -71,7 +72,7 @@ class _Change(NamedTuple):
 
 
 class _Known(NamedTuple):
-    pods: dict[str, Pod]
+    pods: ClusterPods
     newest: _Change
     shim: Pod
     listed_at: float
@@ -85,12 +86,12 @@ class PodWatch:
         self._failures, self._paused_until = 0, 0.0
 
     def read(self, kube: Kube, until: Deadline) -> Read:
-        """The unfinished pods at one moment since this call began, in the order of a list."""
+        """The unfinished pods at one moment since this call began, in the order of their keys."""
         with self._lock:
             if why := self._why_not_watch() or self._catch_up(kube, until):
                 return Read(self._list(kube, until), why)
             assert self._known
-            return Read(list(self._known.pods.values()))
+            return Read(self._known.pods)
 
     def _why_not_watch(self) -> str:
         now = self._clock.time()
@@ -102,11 +103,11 @@ class PodWatch:
 
     def _list(self, kube: Kube, until: Deadline) -> Sequence[Pod]:
         self._known, self._why_unknown = None, "the last list failed"
-        pods = kube.list(Pod, fields=UNFINISHED, keep=True, until=until)
+        pods = ClusterPods.by_key(kube.list(Pod, fields=UNFINISHED, keep=True, until=until))
         self._why_unknown = "the shim has no pod"
         if shim := _shim_among(pods):
             changes = (_change(pod.metadata.resource_version, pod.metadata.uid) for pod in pods)
-            self._known = _Known({pod.key: pod for pod in pods}, max(changes), shim, self._clock.time())
+            self._known = _Known(pods, max(changes), shim, self._clock.time())
         return pods
 
     def _catch_up(self, kube: Kube, until: Deadline) -> str:
@@ -130,7 +131,7 @@ class PodWatch:
             return str(error)
         # Of two, as in a rollout, the one that has just come is to stay.
         shim = _shim_among(filter(None, changed.values())) or known.shim
-        self._known, self._failures = _Known(_applied(known.pods, changed), barrier, shim, known.listed_at), 0
+        self._known, self._failures = _Known(known.pods.after(changed), barrier, shim, known.listed_at), 0
         return ""
 
 
@@ -188,13 +189,8 @@ def _decode(line: bytes) -> tuple[_Event, _Metadata]:
     raise error_for(status.code, status.message or f"the watch sent {event.type}", write=False)
 
 
-def _parsed(changed: dict[str, bytes | None], before: dict[str, Pod]) -> dict[str, Pod | None]:
+def _parsed(changed: dict[str, bytes | None], before: ClusterPods) -> dict[str, Pod | None]:
     listing = Listing(Pod, {}, None)
-    for key in changed.keys() & before.keys():
-        listing.replicas.remember(before[key])
+    for pod in filter(None, map(before.find, changed)):
+        listing.replicas.remember(pod)
     return {key: listing.read(data) if data else None for key, data in changed.items()}
-
-
-def _applied(pods: dict[str, Pod], changed: dict[str, Pod | None]) -> dict[str, Pod]:
-    now = {key: pod for key, pod in (pods | changed).items() if pod}
-    return now if changed.keys() <= pods.keys() else dict(sorted(now.items()))

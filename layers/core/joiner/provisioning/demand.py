@@ -23,6 +23,7 @@ from joiner.provisioning.nominations import nominated
 from joiner.scheduling.observed import reported_limits
 from joiner.scheduling.pods import pod_requests
 from joiner.scheduling.problem import ExistingNode, Pool, Problem
+from joiner.scheduling.residents import ClusterPods
 from joiner.settings import Tuning
 from joiner.state.eviction import Departures
 from joiner.state.health import is_booting, is_new
@@ -31,26 +32,12 @@ from joiner.state.snapshot import Snapshot, StateNode, initialized_at, is_marked
 from joiner.state.supply import Supply
 
 T = TypeVar("T", bound=KubeObject)
-# A pod that no scheduler has tried for longer names one that is not running, or is in that scheduler's own queue.
-_TRIED_WITHIN = timedelta(seconds=10)
 
 
 def provisionable(pods: Iterable[Pod]) -> list[Pod]:
     """The pods that kube-scheduler has found no node for."""
+    pods = pods.nodeless if isinstance(pods, ClusterPods) else pods
     return _whole(pod for pod in pods if not pod.spec.node_name and pod.is_workload and pod.unschedulable_since)
-
-
-def wanting_nodes(snapshot: Snapshot) -> list[Pod]:
-    """The workloads that have a node or ask for one, which are those that tell which way demand is going."""
-
-    def wants(pod: Pod) -> bool:
-        if not pod.is_workload or pod.spec.scheduling_gates or labels.FARGATE_PROFILE in pod.labels:
-            return False
-        if pod.spec.node_name or pod.status.condition("PodScheduled"):
-            return True
-        return (pod.metadata.creation_timestamp or snapshot.now) > snapshot.now - _TRIED_WITHIN
-
-    return list(filter(wants, snapshot.pods))
 
 
 def reschedulable(state_node: StateNode) -> list[Pod]:

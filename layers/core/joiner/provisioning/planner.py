@@ -99,7 +99,7 @@ def within_caps(
     """The plan if no pool were throttled. Static pools get their nodes first, and pods use those before any other."""
     fixed = (growth or static.growth(snapshot, tuning)).nodes
     left_out = {*ignoring, *(pod.metadata.uid for pod in demand.staying(snapshot))}
-    left_out |= being_steered(snapshot.pods, snapshot.claims, snapshot.now)
+    left_out |= being_steered(snapshot.cluster_pods.nodeless, snapshot.claims, snapshot.now)
     problem = demand.problem(snapshot, timedelta(seconds=tuning.settle_seconds), ignoring=left_out, tuning=tuning)
     if not problem.pods:
         return including(Plan(), fixed)

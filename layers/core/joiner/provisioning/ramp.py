@@ -10,7 +10,7 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.quantity import CPU, MEMORY, Resources, subtract, total
 from joiner.api.records import Demand
-from joiner.provisioning.demand import wanting_nodes
+from joiner.provisioning.workloads import wanted, wanting_nodes, wanting_nodes_since
 from joiner.scheduling.ahead import Expected
 from joiner.scheduling.pods import pod_requests
 from joiner.scheduling.problem import PlannedNode
@@ -53,8 +53,8 @@ def expected_pods(snapshot: Snapshot, unschedulable: Collection[str] = ()) -> li
 
     `unschedulable` has the UIDs of the pods that get no node. However much they ask for, no more is bought ahead.
     """
-    now, wanting = snapshot.now, wanting_nodes(snapshot)
-    recent = [pod for pod in wanting if _age(pod, now) < _SLOW.window]
+    now = snapshot.now
+    recent = wanting_nodes_since(snapshot, now - _SLOW.window)
     if sum(_age(pod, now) < _FAST.period for pod in recent) == 1:
         # A lone pod, whatever came before it.
         return []
@@ -64,8 +64,8 @@ def expected_pods(snapshot: Snapshot, unschedulable: Collection[str] = ()) -> li
         if len(arrivals) > _MOST_PODS_A_SECOND * rhythm.window.total_seconds():
             return []
         if share := _steadiness(snapshot, rhythm, arrivals):
-            share = min(share, _growth(snapshot, rhythm, _requested(arrivals), _requested(wanting)))
-            served = (pod for pod in wanting if pod.metadata.uid not in unschedulable)
+            share = min(share, _growth(snapshot, rhythm, _requested(arrivals), _cpu_and_memory(wanted(snapshot))))
+            served = (pod for pod in wanting_nodes(snapshot) if pod.metadata.uid not in unschedulable)
             return list(_replayed(_thinned(list(filter(_can_recur, arrivals)), share), rhythm.window, now, served))
     return []
 
@@ -76,7 +76,7 @@ def is_rising(snapshot: Snapshot) -> bool:
 
 def with_demand(manifests: Sequence[Json], nodes: Sequence[PlannedNode], snapshot: Snapshot) -> Sequence[Json]:
     """Adds the record of demand to the claims for these nodes."""
-    requested = _requested(wanting_nodes(snapshot)) if nodes else {}
+    requested = _cpu_and_memory(wanted(snapshot)) if nodes else {}
     for manifest, node in zip(manifests, nodes, strict=True):
         # It is owed to no demand, and with the record its launch would be cancelled for want of pods.
         if node.pool.is_static:
@@ -98,7 +98,10 @@ def _age(pod: Pod, now: datetime) -> timedelta:
 
 
 def _requested(pods: Iterable[Pod]) -> Resources:
-    everything = total(pod_requests(pod.spec) for pod in pods)
+    return _cpu_and_memory(total(pod_requests(pod.spec) for pod in pods))
+
+
+def _cpu_and_memory(everything: Resources) -> Resources:
     return {name: everything.get(name, 0) for name in (CPU, MEMORY)}
 
 

@@ -1,6 +1,8 @@
 """What the cluster's pods and nodes show about those that a plan will add."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.k8s.node import Node
@@ -10,26 +12,38 @@ from joiner.api.k8s.workloads import DaemonSet
 from joiner.api.quantity import CPU, MEMORY
 from joiner.scheduling.attachments import ReportedLimit, attachments_of
 from joiner.scheduling.pods import bound_requests
+from joiner.scheduling.residents import ClusterPods
 
 
-def newest_daemon_pods(daemon_sets: Iterable[DaemonSet], pods: Iterable[Pod]) -> dict[str, Pod]:
+def newest_daemon_pods(daemon_sets: Iterable[DaemonSet], pods: ClusterPods) -> dict[str, Pod]:
     """By the key of their DaemonSet. Pending pods count: one that fits nowhere says the most."""
     uids = {each.key: each.metadata.uid for each in daemon_sets}
-    found: dict[str, list[Pod]] = {}
-    for pod in pods if uids else ():
-        owner = pod.controller
-        if (
-            owner
-            and owner.kind == DaemonSet.KIND
-            and uids.get(key := f"{pod.namespace}/{owner.name}") in ("", owner.uid)
-        ):
-            found.setdefault(key, []).append(pod)
-    return {key: max(own, key=_age_and_size) for key, own in found.items()}
+    found: dict[str, _DaemonPod] = {}
+    for each in chain.from_iterable(pods.each(_daemon_pods)) if uids else ():
+        if uids.get(each.owner) in ("", each.owner_uid) and each.rank <= found.get(each.owner, each).rank:
+            found[each.owner] = each
+    return {key: each.pod for key, each in found.items()}
 
 
-def _age_and_size(pod: Pod) -> tuple[float, int, int]:
+class _DaemonPod(NamedTuple):
+    owner: str
+    owner_uid: str
+    # The lowest is the newest, and of those the largest.
+    rank: tuple[float, int, int, str]
+    pod: Pod
+
+
+def _daemon_pods(pods: Sequence[Pod]) -> list[_DaemonPod]:
+    return [
+        _DaemonPod(f"{pod.namespace}/{owner.name}", owner.uid, _rank(pod), pod)
+        for pod in pods
+        if (owner := pod.controller) and owner.kind == DaemonSet.KIND and not pod.metadata.unreadable
+    ]
+
+
+def _rank(pod: Pod) -> tuple[float, int, int, str]:
     created, requests = pod.metadata.creation_timestamp, bound_requests(pod)
-    return created.timestamp() if created else 0, requests.get(CPU, 0), requests.get(MEMORY, 0)
+    return -created.timestamp() if created else 0, -requests.get(CPU, 0), -requests.get(MEMORY, 0), pod.key
 
 
 def reported_limits(nodes: Iterable[Node], csi_nodes: Sequence[CSINode]) -> frozenset[ReportedLimit]:

@@ -23,6 +23,7 @@ from joiner.catalog.types import InstanceType, Offering
 from joiner.scheduling.affinity import Label, PodSelector, required_anti_affinity
 from joiner.scheduling.attachments import ReportedLimit
 from joiner.scheduling.pods import NODE_NAME, HostPort, bound_requests, host_ports
+from joiner.scheduling.residents import Residents
 
 # In a pool's limits and usage, the number of nodes.
 NODES = "nodes"
@@ -82,47 +83,83 @@ class ExistingNode:
 
     @cached_property
     def identities(self) -> frozenset[str]:
-        return frozenset(map(identity, self.pods))
+        return self._pods.derived(_identities)
 
     @cached_property
     def residents(self) -> list[Pod]:
-        return [pod for pod in self.pods if not pod.finished]
+        return self._pods.derived(_unfinished)
 
     @cached_property
     def free(self) -> Resources:
-        return subtract(self.allocatable, total(bound_requests(pod) for pod in self.residents))
+        return subtract(self.allocatable, self._pods.derived(_requested))
 
     @cached_property
     def ports(self) -> list[HostPort]:
-        return [port for pod in self.residents for port in host_ports(pod.spec)]
+        return self._pods.derived(_ports)
 
     @cached_property
     def claim_users(self) -> list[tuple[str, Pod]]:
-        return [(key, pod) for pod in self.residents if pod.spec.volumes for key in named_claims(pod)]
+        return self._pods.derived(_claim_users)
 
     @cached_property
     def residents_by_label(self) -> dict[Label | None, list[Pod]]:
-        found: dict[Label | None, list[Pod]] = {None: self.residents}
-        for pod in self.residents:
-            for label in pod.labels.items():
-                found.setdefault(label, []).append(pod)
-        return found
+        return self._pods.derived(_by_label)
 
     @cached_property
     def anti_affinity(self) -> dict[Label | None, list[tuple[Pod, str, PodSelector]]]:
         """Each resident's required terms (owner, topology key, peers), under the anchors of their peers."""
-        found = defaultdict(list)
-        for pod in (each for each in self.residents if each.spec.affinity):
-            for key, peers in required_anti_affinity(pod):
-                for anchor in peers.anchors:
-                    found[anchor].append((pod, key, peers))
-        return dict(found)
+        return self._pods.derived(_anti_affinity)
 
     @cached_property
     def watched_labels(self) -> frozenset[str]:
         """The keys of the pod labels that the residents' anti-affinity selects by."""
-        terms = (term for each in self.anti_affinity.values() for term in each)
-        return frozenset(each.key for _, _, peers in terms for each in peers.labels)
+        return self._pods.derived(_watched_labels)
+
+    @cached_property
+    def _pods(self) -> Residents:
+        return Residents.of(self.pods)
+
+
+def _identities(pods: Residents) -> frozenset[str]:
+    return frozenset(map(identity, pods))
+
+
+def _unfinished(pods: Residents) -> list[Pod]:
+    return [pod for pod in pods if not pod.finished]
+
+
+def _requested(pods: Residents) -> Resources:
+    return total(map(bound_requests, pods.derived(_unfinished)))
+
+
+def _ports(pods: Residents) -> list[HostPort]:
+    return [port for pod in pods.derived(_unfinished) for port in host_ports(pod.spec)]
+
+
+def _claim_users(pods: Residents) -> list[tuple[str, Pod]]:
+    return [(key, pod) for pod in pods.derived(_unfinished) if pod.spec.volumes for key in named_claims(pod)]
+
+
+def _by_label(pods: Residents) -> dict[Label | None, list[Pod]]:
+    found: dict[Label | None, list[Pod]] = {None: pods.derived(_unfinished)}
+    for pod in found[None]:
+        for label in pod.labels.items():
+            found.setdefault(label, []).append(pod)
+    return found
+
+
+def _anti_affinity(pods: Residents) -> dict[Label | None, list[tuple[Pod, str, PodSelector]]]:
+    found = defaultdict(list)
+    for pod in (each for each in pods.derived(_unfinished) if each.spec.affinity):
+        for key, peers in required_anti_affinity(pod):
+            for anchor in peers.anchors:
+                found[anchor].append((pod, key, peers))
+    return dict(found)
+
+
+def _watched_labels(pods: Residents) -> frozenset[str]:
+    terms = (term for each in pods.derived(_anti_affinity).values() for term in each)
+    return frozenset(each.key for _, _, peers in terms for each in peers.labels)
 
 
 class NodeIndex:

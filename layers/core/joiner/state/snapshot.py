@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 from joiner.api import labels
@@ -17,6 +18,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption
 from joiner.api.sleep import ASLEEP
 from joiner.scheduling.observed import newest_daemon_pods
+from joiner.scheduling.residents import ClusterPods, Residents
 from joiner.state.protection import Protections
 from joiner.state.supply import Supply
 
@@ -33,7 +35,8 @@ class StateNode:
 
     @classmethod
     def at(cls, now: datetime, claim: NodeClaim, node: Node | None, pods: Sequence[Pod]) -> Self:
-        return cls(claim, node, pods, [pod for pod in pods if pod.is_stopping(now) and pod.is_stateful])
+        deleted = Residents.of(pods).derived(_deleted)
+        return cls(claim, node, pods, [pod for pod in deleted if pod.is_stopping(now) and pod.is_stateful])
 
     @property
     def name(self) -> str:
@@ -59,6 +62,14 @@ class StateNode:
     @property
     def workloads(self) -> list[Pod]:
         return [*(pod for pod in self.pods if pod.is_workload), *self.returning]
+
+
+def _deleted(pods: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.deleting]
+
+
+def _unreadable(pods: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.metadata.unreadable]
 
 
 def initialized_at(claim: NodeClaim) -> datetime | None:
@@ -92,20 +103,20 @@ class Snapshot:
     runtime_classes: Sequence[RuntimeClass] = ()
 
     @cached_property
+    def cluster_pods(self) -> ClusterPods:
+        return ClusterPods.of(self.pods)
+
+    @cached_property
     def daemon_pods(self) -> Mapping[str, Pod]:
-        return newest_daemon_pods(self.daemon_sets, [pod for pod in self.pods if not pod.metadata.unreadable])
+        return newest_daemon_pods(self.daemon_sets, self.cluster_pods)
 
     @cached_property
     def protections(self) -> Protections:
         return Protections(self.disruption_budgets, self.now)
 
-    @cached_property
+    @property
     def pods_by_node(self) -> Mapping[str, Sequence[Pod]]:
-        found = defaultdict(list)
-        for pod in self.pods:
-            if pod.spec.node_name and not pod.finished:
-                found[pod.spec.node_name].append(pod)
-        return dict(found)
+        return self.cluster_pods.by_node
 
     def nominated_to(self, node: Node | None) -> Sequence[Pod]:
         """The pods that have preempted others there, and are neither bound nor waiting until those have stopped."""
@@ -114,7 +125,7 @@ class Snapshot:
     @cached_property
     def _nominated(self) -> Mapping[str, Sequence[Pod]]:
         found = defaultdict(list)
-        for pod in self.pods:
+        for pod in self.cluster_pods.nodeless:
             if pod.status.nominated_node_name and not (pod.spec.node_name or pod.finished or pod.deleting):
                 found[pod.status.nominated_node_name].append(pod)
         return dict(found)
@@ -130,7 +141,8 @@ class Snapshot:
             self.limit_ranges,
             self.runtime_classes,
         )
-        kinds: tuple[Sequence[KubeObject], ...] = (self.claims, self.nodes, *around_pods, *storage, self.pods)
+        pods = sorted(chain.from_iterable(self.cluster_pods.each(_unreadable)), key=lambda pod: pod.key)
+        kinds: tuple[Sequence[KubeObject], ...] = (self.claims, self.nodes, *around_pods, *storage, pods)
         return [*self.supply.set_aside, *(each for kind in kinds for each in kind if each.metadata.unreadable)]
 
     def shifted(self, state_node: StateNode) -> str | None:

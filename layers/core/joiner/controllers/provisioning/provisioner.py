@@ -195,7 +195,7 @@ def _record_placements(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dic
         for each in state_nodes
         if each and (not each.initialized_at or Reservation.ANNOTATION in each.claim.annotations)
     ]
-    unbound = {pod.metadata.uid for pod in snapshot.pods if not pod.spec.node_name} if new else set()
+    unbound = {pod.metadata.uid for pod in snapshot.cluster_pods.nodeless if not pod.spec.node_name} if new else set()
     in_parallel(lambda claim: add(claim, plan.existing[claim.name]), new)
 
 

@@ -19,7 +19,7 @@ from joiner.api.reservation import is_steered
 from joiner.disruption.consolidation.rules import min_saving
 from joiner.disruption.drain import weight
 from joiner.disruption.search_state import History, Proposed
-from joiner.provisioning.demand import wanting_nodes
+from joiner.provisioning.workloads import wanting_nodes
 from joiner.scheduling.pods import bound_requests
 from joiner.state.prices import ROUNDING, Prices, label_of
 from joiner.state.snapshot import Snapshot, StateNode
