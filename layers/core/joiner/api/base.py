@@ -131,7 +131,11 @@ class Conditioned(Model):
     conditions: tuple[Condition, ...] = ()
 
     def condition(self, type_: str) -> Condition | None:
-        return next((each for each in self.conditions if each.type == type_), None)
+        # A pass asks a dozen times for each node, and a generator takes three times as long.
+        for each in self.conditions:
+            if each.type == type_:
+                return each
+        return None
 
     def is_true(self, type_: str) -> bool:
         found = self.condition(type_)

@@ -161,6 +161,8 @@ def _pins_that_hold(
     """The scheduler takes a pin on trust, so one that kube-scheduler has overtaken would leave its pod with no node."""
     unpinned, pinned = {pod.metadata.uid: pod for pod in pods}, dict[str, str]()
     now, nominations = snapshot.now, nominated(snapshot)
+    if not any(pod.spec.node_name for pod in pods):
+        rooms = (each for each in rooms if each[0].name in nominations or _is_awaited(each[0], now, settle))
     for claim, node in sorted(rooms, key=lambda room: room[0].metadata.creation_timestamp or now, reverse=True):
         if not (unpinned and node.schedulable):
             continue
@@ -182,8 +184,9 @@ def _seats(pods: Sequence[Pod], pinned: Collection[str], claims: Sequence[NodeCl
     """Where the pods were last planned whose pins have run out. kube-scheduler may not have tried them since."""
     unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}.difference(pinned)
     seats: dict[str, str] = {}
-    for claim in sorted(claims, key=lambda each: each.metadata.creation_timestamp or now) if unbound else ():
-        if is_new(claim, now) and (placement := Placement.if_readable(claim)):
+    new = (claim for claim in claims if is_new(claim, now))
+    for claim in sorted(new, key=lambda each: each.metadata.creation_timestamp or now) if unbound else ():
+        if placement := Placement.if_readable(claim):
             seats |= dict.fromkeys(unbound.intersection(placement.pods), claim.name)
     return seats
 

@@ -69,8 +69,8 @@ def plan(
     `deadline` ends the search for a cheaper plan. With `ahead`, nodes for a ramp may have room for
     the pods that it will bring next.
     """
-    snapshot = health.without_throttled_pools(snapshot)
     throttled = {name: throttle.why for name, throttle in health.throttles(snapshot).items()}
+    snapshot = health.without_throttled_pools(snapshot) if throttled else snapshot
     supply, growth = snapshot.supply, static.growth(snapshot, tuning)
     needed = within_caps(snapshot, tuning, ignoring, deadline, ahead=ahead and not throttled, growth=growth)
     able = (name for name in supply.pools if name not in supply.cannot_launch)
@@ -79,7 +79,8 @@ def plan(
     # A throttled pool's few launches are for real pods, if any want them.
     taken = {node.pool.name for node in needed.nodes}.intersection(throttled)
     spare = [node for node in filled.own if node.pool.name not in taken]
-    launches = health.within_throttles([*filled.shared, *spare], snapshot)
+    launches = [*filled.shared, *spare]
+    launches = health.within_throttles(launches, snapshot) if throttled else launches
     needed = replace(needed, nodes=[*filled.shared, *filled.own])
     return Results(
         needed, launches, throttled, supply.cannot_launch, replicas, growth.short, supply.shifts.active, filled
