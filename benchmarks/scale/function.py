@@ -44,12 +44,12 @@ class Function:
     def __init__(self, rig: Rig, name: str, *, released: bool = False) -> None:
         """If `released`, it runs the first release's code, on the same cluster and table."""
         self._rig, self.shape = rig, rig.sandbox.lambdas.find(name)
-        self._log = rig.sandbox.directory / f"measured-{name}{'-released' * released}.log"
+        self.log = rig.sandbox.directory / f"measured-{name}{'-released' * released}.log"
         env = child_environment(self.shape.variables) | rig.sandbox.cloud.credentials(self.shape.role)
         if released:
             env["PYTHONPATH"] = os.pathsep.join(str(rig.release / each) for each in ("layers/core", "functions"))
         ours, theirs = os.pipe()
-        with self._log.open("w") as log:
+        with self.log.open("w") as log:
             # -P, or the modules beside the worker would shadow others.
             command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), name, str(theirs)]
             self._process = subprocess.Popen(
@@ -82,19 +82,19 @@ class Function:
         cloud, api, folder = self._rig.sandbox.cloud, self._rig.api, self._rig.profiles
         cloud.calls.clear()
         api.forget_traffic()
-        logged = self._log.stat().st_size
+        logged = self.log.stat().st_size
         path = str(folder / f"{profile}.prof") if profile and folder else None
         request = {"event": event, "seconds": seconds or self.shape.timeout, "idle": idle, "profile": path}
         print(json.dumps(request), file=self._process.stdin, flush=True)
         report = self._report()
         if (report.pop("result") or {}).get("batchItemFailures"):
-            raise SystemExit(f"{self.shape.name} failed:\n{tail(self._log)}")
+            raise SystemExit(f"{self.shape.name} failed:\n{tail(self.log)}")
         return Run(
             **report,
             calls=[call for call in cloud.calls if call.role == self.shape.role],
             requests=api.requests.copy(),
             bytes_read=api.bytes_sent,
-            bytes_logged=self._log.stat().st_size - logged,
+            bytes_logged=self.log.stat().st_size - logged,
         )
 
     def profile(self, event: Any, name: str, idle: float = 0) -> None:
@@ -104,5 +104,5 @@ class Function:
 
     def _report(self) -> dict[str, Any]:
         if not (line := self._reports.readline()):
-            raise SystemExit(f"{self.shape.name} stopped:\n{tail(self._log)}")
+            raise SystemExit(f"{self.shape.name} stopped:\n{tail(self.log)}")
         return dict(json.loads(line))

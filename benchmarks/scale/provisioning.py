@@ -10,6 +10,7 @@ from benchmarks.scale.figures import Figure, listed
 from benchmarks.scale.function import Function, Run
 from benchmarks.scale.rig import Rig
 from joiner_sandbox.isolation import child_environment
+from joiner_sandbox.processes import tail
 from tests.support.releases import FIRST_RELEASE
 
 _WARM_RUNS = 15
@@ -21,7 +22,7 @@ def launch_one(rig: Rig, provision: Function, seconds: float | None = None) -> R
     before = len(rig.sandbox.cloud.instances())
     run = provision.invoke(rig.hint_for_a_new_pod(), seconds=seconds)
     if (launched := len(rig.sandbox.cloud.instances()) - before) != 1:
-        raise SystemExit(f"A pass for one pod launched {launched} instances, in {run.wall:.1f} s.")
+        raise SystemExit(f"A pass for one pod launched {launched} instances, in {run.wall:.1f} s:\n{tail(provision.log)}")
     return run
 
 
