@@ -22,7 +22,7 @@ def launch_one(rig: Rig, provision: Function, seconds: float | None = None) -> R
     before = len(rig.sandbox.cloud.instances())
     run = provision.invoke(rig.hint_for_a_new_pod(), seconds=seconds)
     if (launched := len(rig.sandbox.cloud.instances()) - before) != 1:
-        raise SystemExit(f"A pass for one pod launched {launched} instances, in {run.wall:.1f} s:\n{tail(provision.log)}")
+        raise SystemExit(f"One pod led to {launched} instances, in {run.wall:.1f} s:\n{tail(provision.log)}")
     return run
 
 
@@ -57,6 +57,7 @@ def _warm_passes(rig: Rig, *functions: Function) -> list[list[Run]]:
         launch_one(rig, each, seconds=120)
     runs: list[list[Run]] = [[] for _ in functions]
     for _ in range(_WARM_RUNS):
+        rig.remove_lone_pods()
         rig.api.report_nodes(60)
         rig.api.replace_pod()
         for each, own in zip(functions, runs, strict=True):

@@ -68,6 +68,11 @@ class Rig:
         self.sandbox.api.request("POST", "/api/v1/namespaces/default/pods", pod)
         return name
 
+    def remove_lone_pods(self) -> None:
+        """And their claims. Pods that keep coming are a ramp, and the next would find a node bought ahead for it."""
+        self.sandbox.api.request("DELETE", "/api/v1/namespaces/default/pods")
+        self.sandbox.api.request("DELETE", "/apis/karpenter.sh/v1/nodeclaims")
+
     def await_unschedulable(self, count: int | None = None) -> None:
         def done() -> bool:
             pods = cluster.pods(self.sandbox)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import quote_plus
 
 from botocore.config import Config
 from botocore.session import Session
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from mypy_boto3_sqs import SQSClient
     from mypy_boto3_ssm import SSMClient
     from mypy_boto3_sts import STSClient
+_quoted = lru_cache(maxsize=4096)(quote_plus)
 
 
 def _keep_to_deadline(request: Any, **_: object) -> None:
@@ -48,6 +50,12 @@ def _keep_to_deadline(request: Any, **_: object) -> None:
         request.context["read_timeout"] = left
 
 
+def _encode_once(params: dict[str, Any], **_: object) -> None:
+    """Botocore would encode the body to sign it and again to send it, and a launch has hundreds of fields."""
+    if isinstance(body := params["body"], dict):
+        params["body"] = "&".join(f"{_quoted(key)}={_quoted(str(value))}" for key, value in body.items()).encode()
+
+
 class Aws:
     def __init__(self, region: str) -> None:
         self.region = region
@@ -56,6 +64,7 @@ class Aws:
         self.session.set_config_variable("region", region)
         self.session.register_component("data_loader", loader(self.session.get_config_variable("data_path")))
         self.session.get_component("event_emitter").register("before-send", _keep_to_deadline)
+        self.session.get_component("event_emitter").register("before-call.ec2.CreateFleet", _encode_once)
         # A session cannot make clients from several threads at once.
         self._lock = threading.Lock()
 

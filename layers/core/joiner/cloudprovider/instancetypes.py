@@ -92,10 +92,8 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
     if published is None:
         _ask_for_refresh(ctx)
     zones = subnet_zones(node_class)
-    status = node_class.status
-    places = (zones, status.capacity_reservations, status.placement_group, status.host_resource_group)
     seen, (reports, doubted) = seen_memory(ctx, node_class), reports_for(ctx, node_class)
-    inputs, learnt = (published, node_class.spec, status.amis, places), (seen, reports, doubted)
+    inputs, learnt = (published, *_class_inputs(node_class)), (seen, reports, doubted)
     key = ("instance-types", node_class.name, dedicated)
     with _RESOLVING:
         resolved: _Resolved | None = ctx.cache.get(key)
@@ -121,6 +119,24 @@ def instance_types_for(ctx: Context, node_class: EC2NodeClass, *, dedicated: boo
         marked = with_unavailable(with_free_capacity(resolved.types, free), unavailable)
         resolved.marked = (unavailable, free), marked
     return marked
+
+
+def last_instance_types(ctx: Context, node_class: EC2NodeClass) -> list[InstanceType]:
+    """Those that this function has just launched from, for their sizes and labels. It spares a read of the table."""
+    resolved: _Resolved | None = ctx.cache.get(("instance-types", node_class.name, False))
+    current = resolved and resolved.inputs[1:] == _class_inputs(node_class)
+    return resolved.marked[1] if resolved and current else instance_types_for(ctx, node_class)
+
+
+def _class_inputs(node_class: EC2NodeClass) -> tuple[object, ...]:
+    status = node_class.status
+    places = (
+        subnet_zones(node_class),
+        status.capacity_reservations,
+        status.placement_group,
+        status.host_resource_group,
+    )
+    return node_class.spec, status.amis, places
 
 
 def catalog_published(ctx: Context) -> bool:

@@ -45,8 +45,9 @@ class Connection:
 
 def through_eks(aws: Aws, cluster: ClusterInfo) -> Connection:
     tls = _tls(verify=True)
-    authority = base64.b64decode(cluster.certificate_authority).decode()
-    pool = urllib3.PoolManager(ssl_context=tls, ca_cert_data=authority, retries=_RETRIES, maxsize=_MOST_CONNECTIONS)
+    # Here, since urllib3 would parse it again for each connection, and every watch ends one.
+    tls.load_verify_locations(cadata=base64.b64decode(cluster.certificate_authority).decode())
+    pool = urllib3.PoolManager(ssl_context=tls, retries=_RETRIES, maxsize=_MOST_CONNECTIONS)
     token = ClusterToken(aws, cluster.name)
     return Connection(cluster.endpoint, pool, lambda renew: {"Authorization": f"Bearer {token(renew)}"})
 

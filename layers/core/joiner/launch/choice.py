@@ -129,7 +129,8 @@ def _options(
     suitable = [
         (each, image_id)
         for each in types
-        if of_type.matches(each.labels)
+        if of_type.allows(labels.INSTANCE_TYPE, each.name)
+        and of_type.matches(each.labels)
         and fits(claim.spec.resources.requests, each.allocatable)
         and (image_id := image_for(each))
     ]

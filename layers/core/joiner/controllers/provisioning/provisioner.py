@@ -15,7 +15,7 @@ from joiner.api.quantity import CPU, MEMORY, format_amount
 from joiner.api.records import Placement
 from joiner.api.reservation import Reservation
 from joiner.cloudprovider import instances
-from joiner.cloudprovider.instancetypes import instance_types_for
+from joiner.cloudprovider.instancetypes import last_instance_types
 from joiner.controllers import adoption
 from joiner.controllers.nodeclaim.launch import fail_launch, record_instance
 from joiner.controllers.nodeclaim.reservation import seat_pods
@@ -69,7 +69,7 @@ def _launch(ctx: Context, batch: Sequence[NodeClaim], node_class: EC2NodeClass) 
     record = instances.start(ctx, batch, node_class)
     if record is None or not record.settled:
         return
-    types = instance_types_for(ctx, node_class) if record.instances else []
+    types = last_instance_types(ctx, node_class) if record.instances else []
 
     def settle(claim: NodeClaim) -> None:
         with suppress(Conflict, NotFound):

@@ -1,6 +1,8 @@
 """Amazon Linux 2023: a MIME archive. nodeadm merges its NodeConfigs in order, so the generated one goes last."""
 
 import re
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import yaml
 
@@ -18,8 +20,21 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"[yYnN]$|[0-9]"), list("yYnN0123456789"))
 
 
+@dataclass(frozen=True)
+class _Document:
+    text: str
+    value: Json = field(compare=False)
+
+
+# Every launch renders it for each shape of node, and PyYAML is slow.
+@lru_cache(maxsize=256)
+def _as_yaml(document: _Document) -> str:
+    return yaml.dump(document.value, Dumper=_Dumper, width=float("inf"))
+
+
 def render(bootstrap: Bootstrap) -> str:
-    generated = yaml.dump(_node_config(bootstrap), Dumper=_Dumper, width=float("inf"))
+    config = _node_config(bootstrap)
+    generated = _as_yaml(_Document(repr(config), config))
     return mime.archive([*_custom_parts(bootstrap.custom), mime.part(nodeconfig.CONTENT_TYPE, generated)])
 
 
