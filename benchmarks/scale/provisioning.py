@@ -78,9 +78,7 @@ def cold(rig: Rig) -> Iterator[Figure]:
         with Function(rig, "provision") as provision:
             first, second = launch_one(rig, provision), launch_one(rig, provision)
             rounds.append((baseline, provision.start_cpu, first.cpu, second.cpu))
-        # Pods that keep coming are a ramp, and the next would find a node bought ahead for it.
-        rig.sandbox.api.request("DELETE", "/api/v1/namespaces/default/pods")
-        rig.sandbox.api.request("DELETE", "/apis/karpenter.sh/v1/nodeclaims")
+        rig.remove_lone_pods()
     with Function(rig, "provision") as provision:
         provision.profile(rig.hint_for_a_new_pod(), "cold")
     del rounds[0]

@@ -77,7 +77,7 @@ def with_memory(types: Sequence[InstanceType], seen: Mapping[str, int], sizing: 
 
 @dataclass
 class _Resolved:
-    inputs: object
+    inputs: tuple[object, ...]
     estimated: list[InstanceType]
     # What nodes have reported, and the types with that applied.
     learnt: object

@@ -44,7 +44,7 @@ class ClusterPods(list[Pod]):
     def of(cls, pods: Iterable[Pod]) -> Self:
         if isinstance(pods, cls):
             return pods
-        pods, found = list(pods), defaultdict(Residents)
+        pods, found = list(pods), defaultdict[str, Residents](Residents)
         for pod in pods:
             found[_node_of(pod)].append(pod)
         nodeless = found.pop("", Residents())
