@@ -24,13 +24,32 @@ from pydantic import BaseModel
 
 import joiner
 
-# Not awslambdaric, which reads the Runtime API's address as it is imported.
+# Not awslambdaric's client, which reads the Runtime API's address as it is imported.
 _LIBRARIES = (
     "aws_lambda_powertools",
     "aws_lambda_powertools.utilities.batch",
     "aws_lambda_powertools.utilities.data_classes",
+    "aws_lambda_powertools.utilities.typing",
+    "awslambdaric.lambda_context",
+    "awslambdaric.lambda_runtime_log_utils",
+    "awslambdaric.lambda_runtime_marshaller",
+    "encodings.idna",
 )
 _SERVICES = ("dynamodb", "ec2", "eks", "iam", "lambda_", "sqs", "ssm", "sts")
+_ITEM = {"pk": {"S": "-"}}
+# The calls that most cold starts make.
+_CALLS: dict[str, dict[str, dict[str, Any]]] = {
+    "dynamodb": {
+        "get_item": {"TableName": "table", "Key": _ITEM},
+        "put_item": {"TableName": "table", "Item": _ITEM},
+        "query": {"TableName": "table"},
+    },
+    "ec2": {"describe_instances": {}, "describe_subnets": {}, "describe_security_groups": {}, "describe_images": {}},
+    "eks": {"describe_cluster": {"name": "cluster"}},
+    "sqs": {"send_message": {"QueueUrl": "queue", "MessageBody": "-"}},
+    "ssm": {"get_parameter": {"Name": "name"}},
+    "sts": {"get_caller_identity": {}},
+}
 _DERIVED = (
     (ClientCreator, "_load_service_model"),
     (ClientCreator, "_create_methods"),
@@ -103,7 +122,21 @@ def _prepare_clients() -> None:
     for service in _SERVICES:
         client = getattr(aws, service)
         client.meta.service_model.shape_for_error_code("")
+        _rehearse(client, _CALLS.get(service, {}))
         client.close()
+
+
+def _rehearse(client: Any, calls: dict[str, dict[str, Any]]) -> None:
+    """Takes each call as far as it goes before anything is sent."""
+
+    def stop(**_: object) -> NoReturn:
+        raise InterruptedError
+
+    client.meta.events.register_last("request-created", stop)
+    for method, params in calls.items():
+        client.can_paginate(method)
+        with suppress(InterruptedError):
+            getattr(client, method)(**params)
 
 
 def _read_settings() -> None:
