@@ -4,10 +4,10 @@ from collections import deque
 
 from joiner.api.quantity import CPU, MEMORY
 from joiner.scheduling.assignment import Assignment
-from joiner.scheduling.buying import PackingInput
 from joiner.scheduling.draft import DraftPlan, PodBatch, PreparedProblem
 from joiner.scheduling.packing.model import Effort, PackingProblem
 from joiner.scheduling.packing.search import lower_bound
+from joiner.scheduling.packinginput import PackingInput
 from joiner.scheduling.problem import Problem
 
 

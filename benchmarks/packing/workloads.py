@@ -9,17 +9,17 @@ from joiner.api.base import Json
 _Shape = Callable[[random.Random], tuple[dict[str, str], Json]]
 
 
-def _service(rng: random.Random) -> dict[str, str]:
+def service(rng: random.Random) -> dict[str, str]:
     cpu = rng.choices([50, 100, 200, 300, 500, 1000, 1500, 2000, 4000], [3, 6, 5, 4, 5, 3, 1, 2, 0.5])[0]
     return {"cpu": f"{cpu}m", "memory": f"{max(128, round(cpu * rng.lognormvariate(1, 0.7) / 64) * 64)}Mi"}
 
 
 def _plain(rng: random.Random) -> tuple[dict[str, str], Json]:
-    return _service(rng), {}
+    return service(rng), {}
 
 
 def _some_pinned(rng: random.Random) -> tuple[dict[str, str], Json]:
-    return _service(rng), {"nodeSelector": {labels.ARCH: "amd64"}} if rng.random() < 0.3 else {}
+    return service(rng), {"nodeSelector": {labels.ARCH: "amd64"}} if rng.random() < 0.3 else {}
 
 
 def _job(rng: random.Random) -> tuple[dict[str, str], Json]:
@@ -57,9 +57,9 @@ NAMES = tuple(_SPECS)
 def generate(name: str, seed: int) -> Iterator[Json]:
     pods, count, shape, ruled, allowed = _SPECS[name]
     rng = random.Random(f"{name} {seed}")
-    yield from _pool_and_class(allowed)
+    yield from pool_and_class(allowed)
     for daemon, requests in {"network": {"cpu": "150m"}, "logs": {"cpu": "100m", "memory": "200Mi"}}.items():
-        yield _workload("DaemonSet", daemon, requests, {"tolerations": [{"operator": "Exists"}]}, "kube-system")
+        yield workload("DaemonSet", daemon, requests, {"tolerations": [{"operator": "Exists"}]}, "kube-system")
     weights = [rng.lognormvariate(0, 0.7) for _ in range(count)]
     replicas = [1] * count
     for index in rng.choices(range(count), weights, k=pods - count):
@@ -69,7 +69,7 @@ def generate(name: str, seed: int) -> Iterator[Json]:
         if rng.random() < ruled:
             # Few services with many replicas ask for a node each.
             spec |= _rules(rng, app, apart=wanted <= 1.5 * pods / count)
-        deployment = _workload("Deployment", app, requests, spec, "default")
+        deployment = workload("Deployment", app, requests, spec, "default")
         deployment["spec"]["replicas"] = wanted
         yield deployment
 
@@ -83,7 +83,7 @@ def _rules(rng: random.Random, app: str, *, apart: bool) -> Json:
     return rng.choice([spread, alone, spread | alone]) if apart else spread
 
 
-def _workload(kind: str, name: str, requests: dict[str, str], spec: Json, namespace: str) -> Json:
+def workload(kind: str, name: str, requests: dict[str, str], spec: Json, namespace: str) -> Json:
     limits = {key: amount for key, amount in requests.items() if "/" in key}
     container = {"name": "main", "image": "app", "resources": {"requests": requests, "limits": limits}}
     template = {"metadata": {"labels": {"app": name}}, "spec": {"containers": [container], **spec}}
@@ -91,7 +91,7 @@ def _workload(kind: str, name: str, requests: dict[str, str], spec: Json, namesp
     return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, "spec": own}
 
 
-def _pool_and_class(allowed: dict[str, list[str]]) -> Iterator[Json]:
+def pool_and_class(allowed: dict[str, list[str]]) -> Iterator[Json]:
     usual = {labels.ARCH: ["amd64"], labels.CAPACITY_TYPE: ["on-demand"], labels.INSTANCE_CATEGORY: ["c", "m", "r"]}
     requirements = [{"key": key, "operator": "In", "values": values} for key, values in (usual | allowed).items()]
     requirements.append({"key": labels.INSTANCE_GENERATION, "operator": "Gt", "values": ["2"]})

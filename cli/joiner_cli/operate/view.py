@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from joiner.api import labels
-from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.leases import Heartbeat, Lease, price_key
 from joiner.api.records import Disruption, Placement
@@ -23,8 +22,6 @@ from joiner.state.snapshot import Snapshot, StateNode
 from joiner.state.termination import why_terminated
 from joiner_cli.live import heartbeat_of, read_cluster
 from joiner_cli.stack import SILENCE, Stack, read_stack
-
-_SOLVE_SECONDS = 10
 
 
 class Price(NamedTuple):
@@ -87,8 +84,8 @@ class View:
 
     @cached_property
     def planned(self) -> planner.Results:
-        """What `provision` would do now."""
-        return planner.plan(self.snapshot, self.tuning, deadline=Deadline.after(_SOLVE_SECONDS))
+        """What `provision` would do now. With no deadline, since the commands say something of every pod."""
+        return planner.plan(self.snapshot, self.tuning)
 
     @cached_property
     def prices(self) -> Prices:

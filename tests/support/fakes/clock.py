@@ -40,3 +40,13 @@ class SeededIds:
 
     def name_suffix(self):
         return "".join(self._random.choices("bcdfghjklmnpqrstvwxz2456789", k=6))
+
+
+class CountingClock(FakeClock):
+    """Each look at it takes a second."""
+
+    looks = 0
+
+    def time(self):
+        self.looks += 1
+        return super().time() + self.looks

@@ -73,6 +73,11 @@ class ClassOfferings:
             if in_reach and each.availability_zone in zones and not self._on_hosts:
                 self._reserved.setdefault(each.instance_type, []).append(each)
 
+    @property
+    def inputs(self) -> Mapping[str, object]:
+        """All that the offerings depend on, but for the catalogue."""
+        return {name: value for name, value in vars(self).items() if value is not self._catalog}
+
     def offerings(self, facts: Facts) -> tuple[Offering, ...]:
         if not self._admits(facts):
             return ()
@@ -142,6 +147,8 @@ def _counted(offering: Offering, free: FreeCapacity) -> Offering:
 
 def with_unavailable(types: Iterable[InstanceType], unavailable: Collection[OfferingKey]) -> list[InstanceType]:
     """The same types, with the offerings that a key names marked unavailable."""
+    if not unavailable:
+        return list(types)
     by_type: dict[str, list[OfferingKey]] = defaultdict(list)
     for key in unavailable:
         by_type[key.instance_type].append(key)

@@ -1,7 +1,7 @@
 """From a catalogue and a node class to the instance types that the class can launch, with their labels."""
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Mapping
 
 from joiner.api import labels
@@ -24,6 +24,9 @@ _FOLLOWING = (
 )
 # The terabytes in a name such as u-6tb1 are not its generation.
 _CATEGORY_AND_GENERATION = re.compile(r"([a-z]+)(?:-\d+tb)?(\d+)")
+# The types of the latest few classes, with the catalogue and all else that they came from. Classes often differ only
+# in role, tags or security groups, and the scheduler indexes the same objects once.
+_resolved: deque[tuple[Catalog, object, list[InstanceType]]] = deque(maxlen=8)
 
 
 def with_device_labels(terms: tuple[Requirements, ...], decided: Collection[str]) -> tuple[Requirements, ...]:
@@ -136,6 +139,12 @@ def instance_types(
     images = {Requirements.from_expressions(image.requirements) for image in node_class.status.amis}
     offered = ClassOfferings(catalog, node_class, zones, dedicated=dedicated)
     disks, interfaces = _ebs_disks(node_class, family), max(1, len(node_class.spec.network_interfaces))
+    spec = node_class.spec
+    needs = spec.connection_tracking, spec.ip_prefix_count, spec.cpu_options, spec.network_interfaces
+    inputs = sizing, images, offered.inputs, disks, needs, ipv6
+    for known_catalog, known_inputs, types in tuple(_resolved):
+        if known_catalog is catalog and known_inputs == inputs:
+            return with_unavailable(types, unavailable)
     found = []
     for name, facts in sorted(catalog.facts.items()):
         own = type_labels(facts, family)
@@ -155,6 +164,7 @@ def instance_types(
                 capacity[EFA] = configured
             allocatable = sizing.allocatable(facts, capacity)
             found.append(InstanceType(name, own, capacity, allocatable, offerings, facts, disks, interfaces))
+    _resolved.append((catalog, inputs, found))
     return with_unavailable(found, unavailable)
 
 

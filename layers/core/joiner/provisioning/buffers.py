@@ -4,10 +4,12 @@ The real pods are planned first and alone, so no buffer can change whether or wh
 """
 
 import math
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from itertools import accumulate
 
 from joiner.api import labels
 from joiner.api.capacitybuffer import BufferRoom, VirtualPod
@@ -16,7 +18,8 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import largest, subtract, total
 from joiner.provisioning import demand
 from joiner.provisioning.caps import Headroom, solve_capped
-from joiner.provisioning.virtualpods import Wanted, wanted_by_buffers
+from joiner.provisioning.virtualpods import MOST_PODS_OF_A_BUFFER, Wanted, wanted_by_buffers
+from joiner.scheduling.partial import first_part, largest_in_time, solve_in_time
 from joiner.scheduling.problem import NODES, ExistingNode, Plan, PlannedNode, Problem, identity
 from joiner.scheduling.scheduler import solve
 from joiner.settings import Tuning
@@ -62,15 +65,41 @@ def fill(
     effort: float = 1,
     buying: bool = True,
 ) -> Filled:
-    """`paused` has the ids of the buffers that get no new node."""
-    if not snapshot.supply.buffers:
+    """`paused` has the ids of the buffers that get no new node.
+
+    Those that there is no time for are left out of the `rooms`. So are all, while some real pod has not been reached.
+    """
+    if not snapshot.supply.buffers or real.unreached:
         return Filled(shared=real.nodes)
-    wanted = wanted_by_buffers(snapshot)
-    problem = _after(real, snapshot, tuning)
+    wanted, problem = wanted_by_buffers(snapshot), _after(real, snapshot, tuning)
+
+    def attempt(size: int, cutoff: Deadline | None) -> Filled:
+        search = deadline.within(deadline.seconds_left() / 2) if deadline else None
+        part = replace(problem, cutoff=cutoff)
+        return _fill(snapshot, tuning, real, wanted[:size], part, paused, search, effort=effort, buying=buying)
+
+    if deadline is None:
+        return attempt(len(wanted), None)
+    first = bisect_right([*accumulate(each.count for each in wanted[: first_part(problem)])], MOST_PODS_OF_A_BUFFER)
+    return largest_in_time(first, len(wanted), deadline, attempt)
+
+
+def _fill(
+    snapshot: Snapshot,
+    tuning: Tuning,
+    real: Plan,
+    wanted: Sequence[Wanted],
+    problem: Problem,
+    paused: Collection[str],
+    deadline: Deadline | None,
+    *,
+    effort: float,
+    buying: bool,
+) -> Filled:
     counted = [each for each in snapshot.state_nodes.values() if not each.deleting]
     headroom = Headroom.beside(counted, snapshot.supply, tuning).after(0, 0, real.nodes)
     idle = [each for each in counted if not each.workloads and each.name not in real.existing]
-    yielded = _needed_by_real_pods(problem, real, headroom, idle, snapshot)
+    yielded = _needed_by_real_pods(problem, real, headroom, idle, snapshot, deadline)
     closed = {each.name for each in idle if each.claim.pool_name in yielded}
     problem = replace(
         problem,
@@ -137,7 +166,12 @@ def _after(real: Plan, snapshot: Snapshot, tuning: Tuning) -> Problem:
 
 
 def _needed_by_real_pods(
-    problem: Problem, real: Plan, headroom: Headroom, idle: Sequence[StateNode], snapshot: Snapshot
+    problem: Problem,
+    real: Plan,
+    headroom: Headroom,
+    idle: Sequence[StateNode],
+    snapshot: Snapshot,
+    deadline: Deadline | None,
 ) -> set[str]:
     """The pools whose idle nodes keep a pending pod from its node, by counting against a limit or a cap."""
     capped = min(headroom.nodes, headroom.dollars) < math.inf
@@ -149,12 +183,17 @@ def _needed_by_real_pods(
         freed = demand.usage([each.claim for each in own], snapshot.supply)
         pools.append(replace(pool, usage=subtract(pool.usage, freed)))
     waiting = replace(problem, pods=[each.pod for each in real.unschedulable], pools=pools)
-    if nodes := solve_capped(waiting, headroom, effort=0).nodes:
+
+    def nodes_within(caps: Headroom) -> list[PlannedNode]:
+        until = deadline.within(deadline.seconds_left() / 4) if deadline else None
+        return solve_in_time(waiting, lambda part, *_: solve_capped(part, caps, effort=0), until).nodes
+
+    if nodes := nodes_within(headroom):
         return {node.pool.name for node in nodes}
     going = {each.name for each in idle}
     rest = [each for each in snapshot.state_nodes.values() if not each.deleting and each.name not in going]
     wider = Headroom.beside(rest, snapshot.supply, headroom.tuning).after(0, 0, real.nodes)
-    return set(snapshot.supply.pools) if capped and solve_capped(waiting, wider, effort=0).nodes else set()
+    return set(snapshot.supply.pools) if capped and nodes_within(wider) else set()
 
 
 def _on_existing_nodes(problem: Problem, wanted: Sequence[Wanted], snapshot: Snapshot) -> Plan:

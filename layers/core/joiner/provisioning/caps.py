@@ -6,6 +6,7 @@ The dollars are for instances alone and before overlays, so that no object in th
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Self
 
@@ -14,6 +15,7 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import CPU, MEMORY
 from joiner.api.records import Placement
 from joiner.catalog.types import InstanceType
+from joiner.scheduling.cutoff import check
 from joiner.scheduling.pods import pod_requests
 from joiner.scheduling.problem import NODES, Plan, PlannedNode, Pool, Problem, Unschedulable, identity
 from joiner.scheduling.scheduler import solve
@@ -140,14 +142,14 @@ def solve_capped(problem: Problem, headroom: Headroom, deadline: Deadline | None
     whole = solve(problem, deadline=deadline, effort=effort)
     if (nodes := headroom.admitted(whole.nodes)) is not None:
         return replace(whole, nodes=nodes)
-    wanting = sorted((pod for node in whole.nodes for pod in node.pods), key=_precedence)
+    wanting = sorted((pod for node in whole.nodes for pod in node.pods), key=partial(_precedence, problem.cutoff))
     housed = [pod for pods in whole.existing.values() for pod in pods]
     best, chosen = Plan(existing=whole.existing), list[Pod]()
     why: dict[int, str | None] = {}
     for priority, peers in groupby(wanting, key=lambda pod: pod.spec.priority):
         pods = list(peers)
         fitting, excessive, count = 0, len(pods) + 1, len(pods)
-        while count > fitting and (not fitting or deadline is None or not deadline.passed()):
+        while count > fitting:
             plan, refusal = _attempt(replace(problem, pods=[*housed, *chosen, *pods[:count]]), headroom)
             if refusal:
                 excessive, why[priority] = count, refusal
@@ -174,7 +176,8 @@ def _attempt(problem: Problem, headroom: Headroom) -> tuple[Plan, str | None]:
     return (plan, headroom.refusal(plan.nodes)) if nodes is None else (replace(plan, nodes=nodes), None)
 
 
-def _precedence(pod: Pod) -> tuple[int, int, int, int, str]:
+def _precedence(cutoff: Deadline | None, pod: Pod) -> tuple[int, int, int, int, str]:
+    check(cutoff)
     requests = pod_requests(pod.spec)
     devices = sum(amount for name, amount in requests.items() if "/" in name)
     return -pod.spec.priority, devices, requests.get(CPU, 0), requests.get(MEMORY, 0), pod.key

@@ -12,6 +12,7 @@ from joiner.provisioning.buffers import Filled, fill
 from joiner.provisioning.caps import Headroom, solve_capped
 from joiner.provisioning.nominations import being_steered
 from joiner.scheduling.ahead import Expected, with_room_ahead
+from joiner.scheduling.partial import solve_in_time
 from joiner.scheduling.problem import Plan, PlannedNode, Problem, Unschedulable
 from joiner.scheduling.static import beside, including
 from joiner.settings import Tuning
@@ -33,6 +34,8 @@ class Results:
     short: Mapping[str, str] = field(default_factory=dict)
     shifts: Sequence[ZonalShift] = ()
     buffers: Filled = field(default_factory=Filled)
+    # Whether the time ran out before every pod, buffer and static node was considered.
+    partial: bool = False
 
     @property
     def deferred(self) -> list[Unschedulable]:
@@ -63,16 +66,19 @@ def plan(
     deadline: Deadline | None = None,
     *,
     ahead: bool = False,
+    resume_at: str = "",
 ) -> Results:
     """`ignoring` has the UIDs of pods to leave out, and the ids of buffers that get no node.
 
-    `deadline` ends the search for a cheaper plan. With `ahead`, nodes for a ramp may have room for
-    the pods that it will bring next.
+    By the `deadline` there is a plan, if only a partial one, and one that is given its `resume_at` goes on from there.
+    With `ahead`, nodes for a ramp may have room for the pods that it will bring next.
     """
     throttled = {name: throttle.why for name, throttle in health.throttles(snapshot).items()}
     snapshot = health.without_throttled_pools(snapshot) if throttled else snapshot
-    supply, growth = snapshot.supply, static.growth(snapshot, tuning)
-    needed = within_caps(snapshot, tuning, ignoring, deadline, ahead=ahead and not throttled, growth=growth)
+    supply, growth = snapshot.supply, static.growth(snapshot, tuning, deadline)
+    needed = within_caps(
+        snapshot, tuning, ignoring, deadline, ahead=ahead and not throttled, growth=growth, resume_at=resume_at
+    )
     able = (name for name in supply.pools if name not in supply.cannot_launch)
     replicas = {name: size for name in able if (size := supply.replicas(name)) is not None}
     filled = fill(snapshot, tuning, needed, ignoring, deadline)
@@ -82,8 +88,9 @@ def plan(
     launches = [*filled.shared, *spare]
     launches = health.within_throttles(launches, snapshot) if throttled else launches
     needed = replace(needed, nodes=[*filled.shared, *filled.own])
+    partial = bool(needed.unreached) or growth.partial or len(filled.rooms) < len(supply.buffers)
     return Results(
-        needed, launches, throttled, supply.cannot_launch, replicas, growth.short, supply.shifts.active, filled
+        needed, launches, throttled, supply.cannot_launch, replicas, growth.short, supply.shifts.active, filled, partial
     )
 
 
@@ -96,9 +103,10 @@ def within_caps(
     effort: float = 1,
     ahead: bool = False,
     growth: static.Growth | None = None,
+    resume_at: str = "",
 ) -> Plan:
     """The plan if no pool were throttled. Static pools get their nodes first, and pods use those before any other."""
-    fixed = (growth or static.growth(snapshot, tuning)).nodes
+    fixed = (growth or static.growth(snapshot, tuning, deadline)).nodes
     left_out = {*ignoring, *(pod.metadata.uid for pod in demand.staying(snapshot))}
     left_out |= being_steered(snapshot.cluster_pods.nodeless, snapshot.claims, snapshot.now)
     problem = demand.problem(snapshot, timedelta(seconds=tuning.settle_seconds), ignoring=left_out, tuning=tuning)
@@ -108,8 +116,12 @@ def within_caps(
     # A node that is marked counts until it is deleted, as its move may yet be undone.
     counted = [state_node for state_node in snapshot.state_nodes.values() if not state_node.deleting]
     headroom = Headroom.beside(counted, snapshot.supply, tuning).after(0, 0, fixed)
-    exact = solve_capped(problem, headroom, deadline, effort=effort)
-    if not ahead or (deadline and deadline.passed()):
+
+    def solver(part: Problem, until: Deadline | None, share: float) -> Plan:
+        return solve_capped(part, headroom, until, effort=share)
+
+    exact = solve_in_time(problem, solver, deadline, effort=effort, resume_at=resume_at)
+    if not ahead or exact.unreached or (deadline and deadline.passed()):
         return including(exact, fixed)
     expected = ramp.expected_pods(snapshot, {each.pod.metadata.uid for each in exact.unschedulable})
     return including(_for_a_ramp(problem, exact, headroom, expected), fixed)

@@ -4,14 +4,16 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from joiner.api import labels
+from joiner.api.clock import Deadline
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption, Placement
 from joiner.provisioning import demand
 from joiner.provisioning.caps import Headroom, is_within, narrower
+from joiner.scheduling.partial import largest_in_time
 from joiner.scheduling.problem import PlannedNode, Pool
 from joiner.scheduling.static import StaticNodes
 from joiner.settings import Tuning
@@ -20,6 +22,8 @@ from joiner.state.static import StaticPool, static_pools
 
 # The most that Kubernetes supports in a cluster. `replicas` may be two billion.
 _MOST_NODES = 5000
+# So many are planned however late it is, so that every pass gets somewhere.
+_FIRST_NODES = 100
 
 
 @dataclass(frozen=True)
@@ -27,18 +31,43 @@ class Growth:
     nodes: Sequence[PlannedNode] = ()
     # Why, for each pool that stays below its size even so.
     short: Mapping[str, str] = field(default_factory=dict)
+    # Whether the time ran out first.
+    partial: bool = False
 
 
-def growth(snapshot: Snapshot, tuning: Tuning) -> Growth:
+def growth(snapshot: Snapshot, tuning: Tuning, deadline: Deadline | None = None) -> Growth:
+    """It leaves at least half of the time for the pods."""
     supply = snapshot.supply
     pools = static_pools(supply, snapshot.claims)
     growing = {name: each for name, each in pools.items() if each.missing and name not in supply.cannot_launch}
     if not growing:
         return Growth()
-    short, by_pool = {}, []
+    counts = {name: int(min(each.missing, each.room, _MOST_NODES)) for name, each in growing.items()}
+
+    def attempt(most: int, cutoff: Deadline | None) -> Growth:
+        return _growth(snapshot, tuning, growing, counts, most, cutoff)
+
+    largest = max(counts.values())
+    if deadline is None:
+        return attempt(largest, None)
+    first = max(_FIRST_NODES // len(growing), 1)
+    return largest_in_time(first, largest, deadline.within(deadline.seconds_left() / 2), attempt)
+
+
+def _growth(
+    snapshot: Snapshot,
+    tuning: Tuning,
+    growing: Mapping[str, StaticPool],
+    counts: Mapping[str, int],
+    most: int,
+    cutoff: Deadline | None,
+) -> Growth:
+    """With at `most` so many of the nodes that `counts` has for each pool."""
+    supply, short, by_pool, partial = snapshot.supply, {}, [], False
     for name, each in growing.items():
-        count = int(min(each.missing, each.room, _MOST_NODES))
-        nodes, obstacle = _nodes(snapshot, tuning, each, _lately_lost(snapshot, each)[:count], count)
+        count, now = counts[name], min(counts[name], most)
+        nodes, obstacle = _nodes(snapshot, tuning, each, _lately_lost(snapshot, each)[:now], now, cutoff)
+        partial |= now < count and not obstacle
         by_pool.append(nodes)
         if obstacle or count < each.missing:
             beyond = f"Kubernetes supports at most {_MOST_NODES:,} nodes"
@@ -49,7 +78,7 @@ def growth(snapshot: Snapshot, tuning: Tuning) -> Growth:
     count = bisect_left(range(len(wanted)), True, key=lambda last: headroom.admitted(wanted[: last + 1]) is None)
     if refusal := headroom.refusal(wanted[: count + 1]):
         short |= {node.pool.name: f"with another node, {refusal}" for node in wanted[count:]}
-    return Growth(headroom.admitted(wanted[:count]) or (), short)
+    return Growth(headroom.admitted(wanted[:count]) or (), short, partial and count == len(wanted))
 
 
 def successors(
@@ -72,7 +101,12 @@ def successors(
 
 
 def _nodes(
-    snapshot: Snapshot, tuning: Tuning, static: StaticPool, followed: Sequence[StateNode], count: int
+    snapshot: Snapshot,
+    tuning: Tuning,
+    static: StaticPool,
+    followed: Sequence[StateNode],
+    count: int,
+    cutoff: Deadline | None = None,
 ) -> tuple[list[PlannedNode], str | None]:
     """So many new nodes, of which the first take the places of `followed`; and why, if there are fewer."""
     if not count:
@@ -84,7 +118,9 @@ def _nodes(
     pool = demand.pool_of(static.pool, (), snapshot, tuning)
 
     def planned(pool: Pool) -> tuple[list[PlannedNode], str | None]:
-        nodes = StaticNodes(pool, demand.surroundings(snapshot), copy(zones), demand.pods_of(followed))
+        nodes = StaticNodes(
+            pool, replace(demand.surroundings(snapshot), cutoff=cutoff), copy(zones), demand.pods_of(followed)
+        )
         for _, old in zip_longest(range(count), followed):
             if not (nodes.add(demand.reschedulable(old), zone_of(old.claim)) if old else nodes.add()):
                 return nodes.planned(), nodes.obstacle

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from joiner.api.k8s.pod import Pod
 from joiner.scheduling.assignment import Assignment
-from joiner.scheduling.buying import Candidate, PackingInput
 from joiner.scheduling.draft import DraftPlan, PodBatch, PreparedProblem
 from joiner.scheduling.groups import Group
 from joiner.scheduling.nodes import planned_nodes
 from joiner.scheduling.packing.model import BinType, Counts, Effort, PackingProblem
+from joiner.scheduling.packinginput import Candidate, PackingInput
 from joiner.scheduling.problem import Plan, Problem, identity
 
 # More pods than this fill good nodes by themselves, and the packer does it better.

@@ -8,6 +8,7 @@ from joiner.api.k8s.pod import Pod
 from joiner.api.labels import ZONE
 from joiner.api.quantity import CPU, MEMORY, Resources, total
 from joiner.scheduling.attachments import is_attachment
+from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.draft import DraftPlan, PodBatch
 from joiner.scheduling.nodes import DraftNode, DraftNodeClaim, times
 from joiner.scheduling.partners import Place
@@ -34,8 +35,10 @@ class Assignment:
         """Places up to so many pods. Returns whether it placed any."""
         before = len(self.waiting)
         goal = max(before - most, 0)
-        while (wanted := len(self.waiting) - goal) and (self._onto_existing(wanted) or self._onto_new(wanted)):
-            pass
+        while wanted := len(self.waiting) - goal:
+            check(self._draft.cutoff)
+            if not (self._onto_existing(wanted) or self._onto_new(wanted)):
+                break
         return len(self.waiting) < before
 
     def onto(self, pod: Pod, node: ExistingNode) -> bool:
@@ -54,7 +57,7 @@ class Assignment:
         cpu, memory = constraints.requests.get(CPU), constraints.requests.get(MEMORY)
         seats, reserved = draft.prepared.problem.seats, draft.prepared.problem.reserved
         closed = reserved and reserved.difference(seats.get(identity(pod)) for pod in self.waiting)
-        for node in draft.prepared.open_nodes:
+        for node in checked(draft.prepared.open_nodes, draft.cutoff):
             free = draft.existing[node.name].free if node.name in draft.existing else node.free
             if (cpu and free.get(CPU, 0) < cpu) or (memory and free.get(MEMORY, 0) < memory):
                 continue
@@ -126,7 +129,7 @@ class Assignment:
         for key in self.constraints.keys:
             choices = [
                 Domains({**domains.by_key, key: value}, domains.mask & mask)
-                for domains in choices
+                for domains in checked(choices, self._draft.cutoff)
                 for value, mask in self._draft.templates.domains(key).items()
                 if domains.mask & mask
             ]
@@ -137,7 +140,7 @@ class Assignment:
                 if each.mask & topology_group.daemons
             ]
         ranked = []
-        for domains in choices:
+        for domains in checked(choices, self._draft.cutoff):
             if launchable := self._draft.launchable(domains.mask):
                 best = min((-template.weight, template.cost(options)) for template, options in launchable)
                 ranked.append((best, domains))

@@ -10,12 +10,13 @@ from joiner.api.quantity import CPU, MEMORY, total
 from joiner.api.requirements import Requirements
 from joiner.scheduling.affinity import NamespaceLabels, OnNodes, PodRule, Untainted, relaxations, required_anti_affinity
 from joiner.scheduling.attachments import VolumeLimits
+from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.daemons import Daemon, daemons_of
 from joiner.scheduling.groups import Group, groups_of
 from joiner.scheduling.limits import RemainingLimits
 from joiner.scheduling.nodes import DraftNode, DraftNodeClaim, required_options_of, times, unattached
 from joiner.scheduling.partners import awaited_places
-from joiner.scheduling.pods import PodRequirements, both
+from joiner.scheduling.pods import both
 from joiner.scheduling.problem import ExistingNode, Problem, Unschedulable, identity
 from joiner.scheduling.templates import NodeClaimTemplate, Templates, templates_of
 from joiner.scheduling.topology import Constraints, Topology, discourages
@@ -25,46 +26,55 @@ from joiner.scheduling.volumes import Storage
 
 class PreparedProblem:
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, cutoff = problem, problem.cutoff
         daemons = daemons_of(problem)
         pods = {identity(pod): pod for pod in problem.pods}
         pending = frozenset(pods)
         self.pinned = _take_pinned(problem, pods)
-        nodes = [_settled(node, pending, self.pinned.get(node.name, ()), daemons) for node in problem.nodes]
+        nodes = [
+            _settled(each, pending, self.pinned.get(each.name, ()), daemons) for each in checked(problem.nodes, cutoff)
+        ]
         self.open_nodes = [node for node in nodes if node.schedulable]
         self.storage = Storage(problem, nodes)
         watched = {each.key for one in daemons for _, peers in required_anti_affinity(one.pod) for each in peers.labels}
-        groups = groups_of(pods.values(), self.storage, watched.union(*(node.watched_labels for node in nodes)))
+        watched.update(*(node.watched_labels for node in checked(nodes, cutoff)))
+        groups = groups_of(pods.values(), self.storage, watched, cutoff)
         if problem.ignores_preferences:
-            groups = [replace(group, preferred=[]) for group in groups]
+            groups = [replace(group, preferred=[]) for group in checked(groups, cutoff)]
         self.refused = [Unschedulable(pod, group.fault) for group in groups if group.fault for pod in group.pods]
-        self.groups = groups = sorted((group for group in groups if not group.fault), key=_urgency)
+        self.groups = groups = sorted((group for group in checked(groups, cutoff) if not group.fault), key=_urgency)
         self.attachments = {name for group in groups for name, _ in group.mounts.attachments}
         pools = [pool.node_pool.name for pool in problem.pools] if self.attachments else []
         if self.attachments:
             daemons = [_with_attachments(each, self.storage) for each in daemons]
-        self.templates = _templates(problem, groups, daemons, {name: self.storage.limits_of(name) for name in pools})
-        self._suitable = {group: self._suiting(group.needs) for group in groups}
+        self.templates = _templates(
+            problem, groups, daemons, {name: self.storage.limits_of(name) for name in checked(pools, cutoff)}
+        )
+        self._suitable = {group: self.templates.suiting(group.needs) for group in checked(groups, cutoff)}
         launchable = 0
-        for mask in self._suitable.values():
+        for mask in checked(self._suitable.values(), cutoff):
             launchable |= mask
         self.topology_groups = TopologyGroups(
-            groups, nodes, daemons, self.templates, NamespaceLabels(problem.namespaces), launchable, problem.index
+            groups,
+            nodes,
+            daemons,
+            self.templates,
+            NamespaceLabels(problem.namespaces),
+            launchable,
+            problem.index,
+            cutoff,
         )
-        self.awaited = awaited_places(self.topology_groups, self.templates, self._suitable, self.open_nodes)
+        self.awaited = awaited_places(self.topology_groups, self.templates, self._suitable, self.open_nodes, cutoff)
 
     def relaxed_constraints(self, group: Group) -> Iterator[Constraints]:
         """The group with all of its preferences, and then with fewer and fewer."""
         preferred = group.preferred
-        if any(discourages(template, group) for template in self.templates):
+        if any(discourages(template, group) for template in self.templates.discouraging):
             preferred = [Untainted(), *preferred]
         return (
             Constraints(group, kept, self._suitable[group], self.topology_groups, self.templates)
             for kept in relaxations(preferred)
         )
-
-    def _suiting(self, needs: PodRequirements) -> int:
-        return self.templates.where(lambda template: template.suiting(needs))
 
 
 def _take_pinned(problem: Problem, pods: dict[str, Pod]) -> dict[str, list[Pod]]:
@@ -111,14 +121,14 @@ def _templates(
 ) -> Templates:
     terms: list[Requirements] = []
     keys = set()
-    for group in groups:
+    for group in checked(groups, problem.cutoff):
         terms += group.needs.terms
         for rule in (*group.required, *group.preferred):
             if isinstance(rule, OnNodes):
                 terms += both(group.needs.terms, rule.terms)
             elif isinstance(rule, PodRule):
                 keys.add(rule.key)
-    return Templates(templates_of(problem.pools, daemons, terms, keys, volumes))
+    return Templates(templates_of(problem.pools, daemons, terms, keys, volumes, problem.cutoff))
 
 
 @dataclass(eq=False, slots=True)
@@ -133,7 +143,7 @@ class PodBatch:
 class DraftPlan:
     def __init__(self, prepared: PreparedProblem) -> None:
         self.prepared = prepared
-        self.templates = prepared.templates
+        self.templates, self.cutoff = prepared.templates, prepared.problem.cutoff
         self.topology = Topology()
         self.limits = RemainingLimits(self.templates)
         self.existing: dict[str, DraftNode] = {}
@@ -185,16 +195,17 @@ class DraftPlan:
 
     def load(self, draft_node: DraftNodeClaim, pod_counts: Sequence[tuple[PodBatch, int]]) -> bool:
         """Moves so many pods of each batch to the node, or none. The caller has checked the hostname limits."""
-        mask, shared = self.templates.everything, dict[str, str]()
+        check(self.cutoff)
+        template, mask, shared = draft_node.template, -1, dict[str, str]()
+        apart = [self.templates.within(template, batch.mask) for batch, _ in pod_counts]
+        for own in apart:
+            mask &= own
         for batch, _ in pod_counts:
-            mask &= batch.mask
             shared |= batch.constraints.shared
         requests = total(
             (*(times(batch.constraints.requests, count) for batch, count in pod_counts), unattached(draft_node, shared))
         )
-        template = draft_node.template
-        apart = (self.templates.within(template, batch.mask) for batch, _ in pod_counts)
-        quote = draft_node.quote(self.templates.within(template, mask), requests, self.limits, apart)
+        quote = draft_node.quote(mask, requests, self.limits, apart)
         if not quote[1]:
             return False
         if not draft_node.pods:

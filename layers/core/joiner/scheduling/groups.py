@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.requirements import Requirement, Requirements
 from joiner.scheduling.affinity import AffinityRule, PodSelector, Rule, peers_in, rules_of
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.pods import PodRequirements, Terms, both
 from joiner.scheduling.volumes import Mounts, Storage
 
@@ -34,25 +36,25 @@ class Group:
         return self.mounts.fault
 
 
-def groups_of(pods: Iterable[Pod], storage: Storage, watched: Iterable[str]) -> list[Group]:
+def groups_of(pods: Iterable[Pod], storage: Storage, watched: Iterable[str], cutoff: Deadline | None) -> list[Group]:
     """`watched` has the label keys that other pods select by. Labels that nobody selects by make no difference."""
     texts: dict[int, str] = {}
     alike: dict[Hashable, tuple[Mounts, list[Pod]]] = {}
-    for pod in sorted(pods, key=_name_order):
+    for pod in checked(sorted(pods, key=_name_order), cutoff):
         spec, meta, mounts = pod.spec, pod.metadata, storage.mounts(pod)
         if id(spec) not in texts:
             texts[id(spec)] = spec.model_dump_json(exclude=_IRRELEVANT)
         alike.setdefault((texts[id(spec)], meta.namespace, mounts), (mounts, []))[1].append(pod)
     keys = set(watched)
-    for _, members in alike.values():
+    for _, members in checked(alike.values(), cutoff):
         keys |= _selected_by(members[0])
     groups = []
-    for mounts, members in alike.values():
+    for mounts, members in checked(alike.values(), cutoff):
         by_labels: dict[Hashable, list[Pod]] = {}
         for pod in members:
             seen = frozenset(each for each in pod.metadata.labels.items() if each[0] in keys) if keys else None
             by_labels.setdefault(seen, []).append(pod)
-        groups += [_group(each, mounts) for each in by_labels.values()]
+        groups += [_group(each, mounts) for each in checked(by_labels.values(), cutoff)]
     return groups
 
 

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from joiner.api import labels
+from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import Resources, subtract, total
 from joiner.api.requirements import Requirement, Requirements
 from joiner.catalog.types import MAX_TYPES, InstanceType
 from joiner.scheduling.attachments import UNLIMITED, is_attachment
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.limits import Charge, RemainingLimits
 from joiner.scheduling.options import OptionIndex
 from joiner.scheduling.packing.masks import lowest
@@ -133,7 +135,7 @@ def attainable(template: NodeClaimTemplate, suitable: int, affordable: int) -> d
     if not (template.relaxes and mask) or required_options_of(template, suitable, affordable, template.min_values):
         return template.min_values
     index, best = template.index, lowest(mask)
-    mask = _product(index, best, suitable)[0] & affordable
+    mask = _product(index, best, suitable) & affordable
     of_capacity_type = index.values(labels.CAPACITY_TYPE)[index.options[best].offering.capacity_type]
     found, anywhere = _values_among(template, mask & of_capacity_type), _values_among(template, mask)
     return {key: anywhere[key] if key == labels.CAPACITY_TYPE else count for key, count in found.items()}
@@ -161,7 +163,7 @@ def required_options_of(
         best = lowest(mask)
         of_capacity_type = index.values(labels.CAPACITY_TYPE)[index.options[best].offering.capacity_type]
         required_options = _meeting_min_values(
-            template, minimums, best, _product(index, best, suitable)[0] & affordable, of_capacity_type
+            template, minimums, best, _product(index, best, suitable) & affordable, of_capacity_type
         )
         if required_options:
             return required_options
@@ -189,7 +191,7 @@ def launch_options_of(
     template: NodeClaimTemplate, required_options: int, suitable: int, affordable: int
 ) -> LaunchOptions:
     index, best = template.index, lowest(required_options)
-    mask, values = _product(index, best, suitable)
+    mask, unsuitable, values = _covering(index, best, suitable)
     mask &= affordable
     if not template.min_values and index.ordinary >> best & 1:
         mask &= index.ordinary
@@ -198,7 +200,8 @@ def launch_options_of(
     for option in index.types_in(mask):
         if len(types) >= (MAX_TYPES if option.cost <= ceiling else _MIN_TYPES):
             break
-        types[option.instance_type] = None
+        if not index.of_type[option.instance_type] & unsuitable:
+            types[option.instance_type] = None
     types |= {option.instance_type: None for option in index.types_in(required_options)}
     own = [Requirement(labels.INSTANCE_TYPE, only=frozenset(each.name for each in types))]
     for key, allowed in values.items():
@@ -208,8 +211,18 @@ def launch_options_of(
     return LaunchOptions(list(types), requirements)
 
 
-def _product(index: OptionIndex, best: int, suitable: int) -> tuple[int, dict[str, set[str | None]]]:
-    """A product of types and offering labels that holds `best` and only suitable options, and those labels."""
+def _product(index: OptionIndex, best: int, suitable: int) -> int:
+    """A product of types and offering labels that holds `best` and only suitable options."""
+    found, unsuitable, _ = _covering(index, best, suitable)
+    if unsuitable and sum(1 for _, mask in index.of_offering_labels if mask & (found | unsuitable)) > 1:
+        for each in index.types_in(found):
+            if index.of_type[each.instance_type] & unsuitable:
+                found &= ~index.of_type[each.instance_type]
+    return found | 1 << best
+
+
+def _covering(index: OptionIndex, best: int, suitable: int) -> tuple[int, int, dict[str, set[str | None]]]:
+    """The suitable and the unsuitable options that have the widest offering labels for `best`, and those labels."""
     option = index.options[best]
     # A node is counted against one reservation or none, so it may draw on no other.
     suitable &= index.stocks[option.stock] if option.stock else ~sum(index.stocks.values())
@@ -224,15 +237,7 @@ def _product(index: OptionIndex, best: int, suitable: int) -> tuple[int, dict[st
             wider = {key: values[key] | {offering_labels.get(key)} for key in keys}
             if not (more := _covered(index, wider)) & of_type & ~suitable:
                 values, covered = wider, more
-    found = covered & suitable
-    for each in index.types_in(found) if _is_ragged(index, covered, suitable) else ():
-        if index.of_type[each.instance_type] & covered & ~suitable:
-            found &= ~index.of_type[each.instance_type]
-    return found | 1 << best, values
-
-
-def _is_ragged(index: OptionIndex, covered: int, suitable: int) -> bool:
-    return bool(covered & ~suitable) and sum(1 for _, mask in index.of_offering_labels if mask & covered) > 1
+    return covered & suitable, covered & ~suitable, values
 
 
 def _covered(index: OptionIndex, values: dict[str, set[str | None]]) -> int:
@@ -243,14 +248,16 @@ def _covered(index: OptionIndex, values: dict[str, set[str | None]]) -> int:
     )
 
 
-def planned_nodes(draft_nodes: Sequence[DraftNodeClaim], limits: RemainingLimits) -> list[PlannedNode]:
+def planned_nodes(
+    draft_nodes: Sequence[DraftNodeClaim], limits: RemainingLimits, cutoff: Deadline | None = None
+) -> list[PlannedNode]:
     charges = [(draft_node, draft_node.charge.capacity) for draft_node in draft_nodes if draft_node.charge]
-    charged = {
-        pool: total(own for draft_node, own in charges if draft_node.template.name == pool) for pool in limits.headroom
-    }
+    charged: dict[str, Resources] = {}
+    for draft_node, own in charges:
+        charged[draft_node.template.name] = total((charged.get(draft_node.template.name, {}), own))
     known: dict[tuple[NodeClaimTemplate, int, int], LaunchOptions] = {}
     nodes = []
-    for draft_node, own in charges:
+    for draft_node, own in checked(charges, cutoff):
         template = draft_node.template
         if (key := (template, draft_node.required_options, draft_node.suitable)) not in known:
             ceiling = _share(own, charged[template.name], limits.headroom[template.name])

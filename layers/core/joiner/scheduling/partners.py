@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from joiner.api.clock import Deadline
 from joiner.api.labels import HOSTNAME
 from joiner.api.quantity import fits
 from joiner.scheduling.affinity import AffinityRule, AntiAffinityRule, Spread
 from joiner.scheduling.attachments import is_attachment
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.groups import Group
 from joiner.scheduling.problem import ExistingNode
 from joiner.scheduling.templates import Templates
@@ -29,26 +31,35 @@ class Place(NamedTuple):
 
 
 def awaited_places(
-    topology_groups: TopologyGroups, templates: Templates, suitable: Mapping[Group, int], nodes: Sequence[ExistingNode]
+    topology_groups: TopologyGroups,
+    templates: Templates,
+    suitable: Mapping[Group, int],
+    nodes: Sequence[ExistingNode],
+    cutoff: Deadline | None,
 ) -> dict[TopologyGroup, set[Place]]:
     follows = [
         (group, topology_group)
-        for group in suitable
+        for group in checked(suitable, cutoff)
         for rule in group.required
         if isinstance(rule, AffinityRule) and (topology_group := topology_groups.of_rule[group, rule]).members - {group}
     ]
     if not follows:
         return {}
     available = templates.where(lambda template: template.index.available)
-    masks = {group: dict.fromkeys(_wanted(group, suitable[group] & available, templates)) for group, _ in follows}
+    masks = {
+        group: dict.fromkeys(_wanted(group, suitable[group] & available, templates))
+        for group, _ in checked(follows, cutoff)
+    }
     for _ in range(_LONGEST_CHAIN):
-        for group, topology_group in follows:
-            for partner in (each for each in topology_group.members if each in masks and each is not group):
+        for group, topology_group in checked(follows, cutoff):
+            for partner in (
+                each for each in checked(topology_group.members, cutoff) if each in masks and each is not group
+            ):
                 narrowed = [suitable[partner] & _around(mask, topology_group.key, templates) for mask in masks[group]]
                 room = max(_MOST_PLACES - len(masks[partner]), 0)
                 masks[partner] |= dict.fromkeys([each for each in narrowed if each][:room])
     found: dict[TopologyGroup, set[Place]] = defaultdict(set)
-    for group, topology_group in follows:
+    for group, topology_group in checked(follows, cutoff):
         if topology_group.key == HOSTNAME:
             found[topology_group] |= {Place(topology_group, frozenset(), mask) for mask in masks[group] if mask}
             continue

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from joiner.api import labels
+from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.k8s.storage import CSINode, PersistentVolume, PersistentVolumeClaim, StorageClass
 from joiner.api.k8s.taints import Taint
@@ -219,6 +220,8 @@ class Problem:
     ignores_preferences: bool = False
     # It changes no plan, whichever nodes it has: those that it lacks are looked at one by one.
     index: NodeIndex = field(default_factory=NodeIndex)
+    # Once this has passed, solving raises `CutOff`.
+    cutoff: Deadline | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,6 +274,9 @@ class Plan:
     # Pending pods that go to existing or booting nodes, pinned ones included.
     existing: dict[str, list[Pod]] = field(default_factory=dict)
     unschedulable: list[Unschedulable] = field(default_factory=list)
+    # Only from `solve_in_time`: the pods that there was no time for, and where the next plan should begin.
+    unreached: Sequence[Pod] = ()
+    resume_at: str = ""
 
     @property
     def list_price(self) -> float:

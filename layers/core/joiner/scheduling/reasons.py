@@ -1,11 +1,13 @@
 """Why a pod cannot run: for each pool, what removed its last option."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 from joiner.api import labels
 from joiner.api.k8s.taints import untolerated
 from joiner.api.quantity import format_amount
 from joiner.api.requirements import Requirements
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.draft import DraftPlan
 from joiner.scheduling.nodes import required_options_of
 from joiner.scheduling.options import KNOWN_LABELS
@@ -30,19 +32,15 @@ def explain(constraints: Constraints, draft: DraftPlan) -> str | dict[str, str]:
     shunned = draft.prepared.topology_groups.shunned.get(group, 0)
     rules = [(~shunned, "the anti-affinity of a DaemonSet keeps the pod off its nodes")]
     rules += draft.topology.restrictions(constraints, draft.templates)
-    by_pool = {}
-    for pool in sorted(pools, key=lambda each: each.node_pool.name):
-        # Of a pool's labellings and the pod's terms, the pair that got furthest says the most.
-        attempts = [
-            _last_step(template, _steps(template, constraints, term, reach, rules, draft))
-            for template in draft.templates
-            if template.pool is pool
-            for term in group.own_terms
-            for reach in group.mounts.terms
-        ]
-        _, why = max(attempts, key=lambda each: each[0], default=(0, "its requirements contradict each other"))
-        by_pool[pool.node_pool.name] = why
-    return by_pool
+    # Of a pool's labellings and the pod's terms, the pair that got furthest says the most.
+    names = sorted(each.node_pool.name for each in pools)
+    furthest = dict.fromkeys(names, (-1, "its requirements contradict each other"))
+    for template in checked(draft.templates, draft.cutoff):
+        for term, reach in product(group.own_terms, group.mounts.terms):
+            attempt = _last_step(template, _steps(template, constraints, term, reach, rules, draft))
+            if attempt[0] > furthest[template.name][0]:
+                furthest[template.name] = attempt
+    return {name: why for name, (_, why) in furthest.items()}
 
 
 def _last_step(template: NodeClaimTemplate, steps: Iterator[Step]) -> tuple[int, str]:
@@ -63,13 +61,13 @@ def _steps(
     draft: DraftPlan,
 ) -> Iterator[Step]:
     index, needs, limits = template.index, constraints.group.needs, draft.limits
-    yield index.everything, _why_empty(template.pool)
+    yield index.everything, "" if index.everything else _why_empty(template.pool)
     taint = untolerated(template.taints, needs.tolerations)
     yield 0 if taint else index.everything, f"the pod does not tolerate the taint {taint}"
     mask = index.everything
     for requirement in term:
         mask &= template.meeting(requirement)
-        yield mask, _why_unmet(template, requirement.key, str(requirement))
+        yield mask, "" if mask else _why_unmet(template, requirement.key, str(requirement))
     for requirement in reach:
         mask &= template.meeting(requirement)
         yield mask, f"the pod's volumes need {requirement}, which no remaining instance type or offering has"

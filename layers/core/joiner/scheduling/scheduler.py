@@ -13,6 +13,7 @@ from joiner.api.labels import HOSTNAME
 from joiner.scheduling.affinity import AffinityRule
 from joiner.scheduling.assignment import Assignment
 from joiner.scheduling.buying import SearchBudget, buy
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.draft import DraftPlan, PreparedProblem
 from joiner.scheduling.groups import Group
 from joiner.scheduling.nodes import planned_nodes
@@ -23,11 +24,11 @@ from joiner.scheduling.topology import Constraints
 
 
 def solve(problem: Problem, *, deadline: Deadline | None = None, effort: float = 1) -> Plan:
-    """`deadline` ends the search for a cheaper plan. The plan is valid anyway.
+    """`deadline` ends the search for a cheaper plan. The plan is valid and whole anyway.
 
     `effort` scales that search. With none, new nodes are packed in one pass.
     """
-    prepared, budget = PreparedProblem(problem), SearchBudget(effort, deadline)
+    prepared, budget = PreparedProblem(problem), SearchBudget(effort, deadline, problem.cutoff)
     attempt = _Attempt(prepared, budget, scarce=False)
     if not attempt.place(prepared.groups):
         # Limits have left pods over. So who goes first matters, and a pod may count on another only once it has a node.
@@ -47,7 +48,7 @@ class _Attempt:
         self._ranked = len({group.sample.spec.priority for group in prepared.groups}) > 1
         # Pods that must share a node cannot be packed apart from each other.
         self._tied: set[Group] = set()
-        for (group, rule), topology_group in prepared.topology_groups.of_rule.items():
+        for (group, rule), topology_group in checked(prepared.topology_groups.of_rule.items(), self._draft.cutoff):
             if isinstance(rule, AffinityRule) and rule.key == HOSTNAME:
                 self._tied |= {group, *topology_group.members}
 
@@ -60,7 +61,7 @@ class _Attempt:
             # Preferences are given up only when no pod at all can be placed with them.
             while fresh := [
                 self._assignment(constraints)
-                for g in untried
+                for g in checked(untried, self._draft.cutoff)
                 if self._waiting[g] and (constraints := next(untried[g], None))
             ]:
                 assignments += fresh
@@ -82,11 +83,11 @@ class _Attempt:
             if draft_node.pods:
                 existing.setdefault(name, []).extend(draft_node.pods)
         unschedulable = list(prepared.refused)
-        for group, pods in self._waiting.items():
+        for group, pods in checked(self._waiting.items(), draft.cutoff):
             if pods:
                 reason = explain(self._last_constraints[group], draft)
                 unschedulable += [Unschedulable(pod, reason) for pod in pods]
-        return Plan(planned_nodes(draft.new, draft.limits), existing, unschedulable)
+        return Plan(planned_nodes(draft.new, draft.limits, draft.cutoff), existing, unschedulable)
 
     def _assignment(self, constraints: Constraints) -> Assignment:
         self._last_constraints[constraints.group] = constraints

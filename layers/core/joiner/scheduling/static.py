@@ -7,6 +7,7 @@ from dataclasses import replace
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import CPU, MEMORY, PODS, Resources
+from joiner.scheduling.cutoff import check
 from joiner.scheduling.daemons import daemons_of
 from joiner.scheduling.limits import RemainingLimits
 from joiner.scheduling.nodes import DraftNodeClaim, planned_nodes
@@ -26,9 +27,11 @@ class StaticNodes:
         self._templates = templates_of([replace(pool, usage={})], daemons_of(problem), terms, ())
         self._limits, self._zones = RemainingLimits(self._templates), zones
         self._drafts: list[DraftNodeClaim] = []
+        self._cutoff = problem.cutoff
 
     def add(self, pods: Sequence[Pod] = (), zone: str | None = None) -> bool:
         """One more node, if any is on offer. One that follows another is given that one's pods and zone."""
+        check(self._cutoff)
         pods = sorted(pods, key=self._size, reverse=True)
         drafts = [each for template in self._templates for each in self._drafts_of(template, pods)]
         if not drafts:
@@ -50,7 +53,7 @@ class StaticNodes:
         return True
 
     def planned(self) -> list[PlannedNode]:
-        return planned_nodes(self._drafts, self._limits)
+        return planned_nodes(self._drafts, self._limits, self._cutoff)
 
     @property
     def obstacle(self) -> str:

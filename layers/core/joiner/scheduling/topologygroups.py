@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from joiner.api import labels
+from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.k8s.taints import Toleration, untolerated
 from joiner.scheduling.affinity import (
@@ -20,6 +21,7 @@ from joiner.scheduling.affinity import (
     peers_in,
     required_anti_affinity,
 )
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.daemons import Daemon
 from joiner.scheduling.groups import Group
 from joiner.scheduling.pods import ANYWHERE, Terms, clash
@@ -75,19 +77,20 @@ class TopologyGroups:
         namespaces: NamespaceLabels,
         launchable: int,
         index: NodeIndex,
+        cutoff: Deadline | None,
     ) -> None:
         """`launchable` has the options that suit some pending pod."""
         self._nodes, self._daemons, self._templates, self._namespaces = nodes, daemons, templates, namespaces
-        self._launchable, self._index = launchable, index
+        self._launchable, self._index, self._cutoff = launchable, index, cutoff
         self._by_label: dict[Label | None, list[Group]] = {None: list(groups)}
-        for group in groups:
+        for group in checked(groups, cutoff):
             for label in group.sample.labels.items():
                 self._by_label.setdefault(label, []).append(group)
         self._by_key: dict[Hashable, TopologyGroup] = {}
         self._domains: dict[Hashable, list[str]] = {}
         self.of_rule: dict[tuple[Group, Rule], TopologyGroup] = {}
         self.counting: dict[Group, list[TopologyGroup]] = {group: [] for group in groups}
-        for group in groups:
+        for group in checked(groups, cutoff):
             for rule in (*group.required, *group.preferred):
                 if isinstance(rule, PodRule):
                     self.of_rule[group, rule] = self._of(group, rule)
@@ -127,7 +130,7 @@ class TopologyGroups:
 
     def _groups_among(self, peers: Sequence[PodSelector]) -> Iterator[Group]:
         candidates = (group for anchor in peers[0].anchors for group in self._by_label.get(anchor, ()))
-        return (group for group in candidates if self._among(group.sample, peers))
+        return (group for group in checked(candidates, self._cutoff) if self._among(group.sample, peers))
 
     def _count(
         self, rule: PodRule, peers: Sequence[PodSelector], node_filter: TopologyNodeFilter | None
@@ -136,7 +139,7 @@ class TopologyGroups:
         # Spread overlooks terminating pods, and affinity does not.
         overlooks = isinstance(rule, Spread)
         for anchor in peers[0].anchors:
-            for node in self._with_unindexed(self._index.by_label.get(anchor, ())):
+            for node in checked(self._with_unindexed(self._index.by_label.get(anchor, ())), self._cutoff):
                 if pods := node.residents_by_label.get(anchor):
                     found = sum(self._among(pod, peers) and not (overlooks and pod.deleting) for pod in pods)
                     domain = domain_of(node, rule.key)
@@ -172,7 +175,7 @@ class TopologyGroups:
     def _port_rivals(self, groups: Sequence[Group]) -> dict[Group, TopologyGroup]:
         with_ports = [group for group in groups if group.needs.ports]
         by_ports = {}
-        for ports in dict.fromkeys(group.needs.ports for group in with_ports):
+        for ports in checked(dict.fromkeys(group.needs.ports for group in with_ports), self._cutoff):
             rivals = [group for group in with_ports if clash(ports, group.needs.ports)]
             by_ports[ports] = TopologyGroup(labels.HOSTNAME, set(rivals))
             for rival in rivals:
@@ -182,7 +185,7 @@ class TopologyGroups:
     def _find_bars(self) -> None:
         matched: dict[PodSelector, list[Group]] = {}
         found = (node for label in self._by_label for node in self._index.by_anchor.get(label, ()))
-        for node in self._with_unindexed(found):
+        for node in checked(self._with_unindexed(found), self._cutoff):
             for anchor, terms in node.anti_affinity.items():
                 for owner, key, peers in terms if anchor in self._by_label else ():
                     if peers not in matched:

@@ -79,6 +79,8 @@ class Backoff(Item):
     since: float = 0
     checked: float = 0
     misses: dict[str, Misses] = Field(default_factory=dict)
+    # Where the next plan begins, if the last had no time for all the pods.
+    resume_at: str = ""
 
     def resting(self, inputs_digest: str, now: float) -> bool:
         """The longer nothing has changed, the longer it is until the next look."""

@@ -53,10 +53,16 @@ def inputs_digest(
 
 
 def after_pass(backoff: Backoff, seen: str, now: float, *, created_claims: bool) -> Backoff:
+    backoff = backoff.model_copy(update={"resume_at": ""})
     if created_claims:
         return backoff
     since = backoff.since if backoff.fruitless == seen else now
     return backoff.model_copy(update={"fruitless": seen, "since": since, "checked": now})
+
+
+def after_partial_pass(backoff: Backoff, resume_at: str) -> Backoff:
+    """What it did not reach may need nodes, so there is no rest."""
+    return backoff.model_copy(update={"fruitless": "", "resume_at": resume_at})
 
 
 def count_misses(backoff: Backoff, snapshot: Snapshot, plan: Plan, settle: timedelta) -> Backoff:

@@ -23,7 +23,13 @@ from joiner.controllers.nodepool import registrationhealth
 from joiner.controllers.nodepool.status import read_supply, with_instance_types
 from joiner.controllers.provisioning import backoff as provisioning_backoff
 from joiner.controllers.provisioning import buffers
-from joiner.controllers.provisioning.backoff import after_pass, count_misses, inputs_digest, workload_of
+from joiner.controllers.provisioning.backoff import (
+    after_partial_pass,
+    after_pass,
+    count_misses,
+    inputs_digest,
+    workload_of,
+)
 from joiner.controllers.provisioning.creation import judge_pools, plan_apart, try_to_create
 from joiner.controllers.provisioning.static import publish_sizes, scale_down
 from joiner.kube import reads
@@ -153,10 +159,17 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
     _explain(ctx, results)
     buffers.publish_status(ctx, results.buffers.rooms)
     publish_sizes(ctx, supply, [*claims, *(claim for claim, _ in created)], results.short)
-    if (updated := after_pass(counted, inputs, ctx.clock.time(), created_claims=bool(created))) != backoff:
-        ctx.table.put(updated)
     # A pass that could create nothing is not repeated at once, or a refusal would make it spin.
-    return Written(created, supply.classes, complete=done or not created)
+    complete = done or not created
+    if results.partial:
+        # It goes on to the next pods once these have all that they can get, until each has had a turn.
+        updated = after_partial_pass(counted, plan.resume_at if complete else counted.resume_at)
+        complete = not (created or plan.resume_at)
+    else:
+        updated = after_pass(counted, inputs, ctx.clock.time(), created_claims=bool(created))
+    if updated != backoff:
+        ctx.table.put(updated)
+    return Written(created, supply.classes, complete=complete)
 
 
 def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> planner.Results:
@@ -174,7 +187,7 @@ def _solve(
     paused = provisioning_backoff.paused(backoff, demand.provisionable(snapshot.pods), ctx.clock.time())
     deadline = ctx.deadline.within(min(ctx.seconds_left() / 2, LONGEST_SOLVE_SECONDS))
     ignoring = {*without, *(pod.metadata.uid for pod in paused), *buffers.paused_ids(backoff, ctx.clock.time())}
-    return planner.plan(snapshot, ctx.settings, ignoring, deadline, ahead=ahead)
+    return planner.plan(snapshot, ctx.settings, ignoring, deadline, ahead=ahead, resume_at=backoff.resume_at)
 
 
 def _record_placements(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dict[str, str]) -> None:

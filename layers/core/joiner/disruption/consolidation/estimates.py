@@ -8,9 +8,9 @@ from typing import NamedTuple
 from joiner.api import labels
 from joiner.api.quantity import CPU, MEMORY
 from joiner.disruption.consolidation.placements import NewNodes, Placements
-from joiner.scheduling.buying import PackingInput
 from joiner.scheduling.packing.greedy import greedy
 from joiner.scheduling.packing.model import Effort, PackingProblem
+from joiner.scheduling.packinginput import PackingInput
 
 _GIB = 2**30
 # Each is a millicore's worth in bytes. Any of them gives a lower bound, and the best depends on the pods.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
 
+from joiner.scheduling.cutoff import check
 from joiner.scheduling.packing.fill import Row, fill, rows_of
 from joiner.scheduling.packing.model import Bin, Counts, PackingProblem, value_of
 
@@ -15,6 +16,8 @@ _HURRIED = 1.15, 60
 _OVERDRAFT = 3_000_000
 # A bin that is filled from some of the items can, by luck, be worth a little more than one filled from all.
 _LUCK = 1.02
+# A long list of items is sifted again only when no more than this part of them is left.
+_SIFT_AT = 0.8
 
 
 class _Unpacked:
@@ -23,14 +26,23 @@ class _Unpacked:
     def __init__(self, problem: PackingProblem, demand: Mapping[int, int], appeals: Sequence[float]) -> None:
         self.left = dict(demand)
         self._problem, self._rows = problem, rows_of(problem, demand, appeals)
-        self._suiting: dict[int, list[Row]] = {}
+        # By kind of bin type, with how many items were left when they were last sifted.
+        self._suiting: dict[int, tuple[list[Row], int]] = {}
 
     def fill(self, k: int, most: int) -> Counts:
         problem, left = self._problem, self.left
-        if (rows := self._suiting.get(problem.kinds[k])) is None:
-            suits = problem.bin_types[k].items
-            rows = self._suiting[problem.kinds[k]] = [row for row in self._rows if row[6] in suits]
-        return fill(problem, problem.bin_types[k], rows[:: len(rows) // most + 1] if len(rows) > most else rows, left)
+        kind, bin_type = problem.kinds[k], problem.bin_types[k]
+        rows, before = self._suiting.get(kind) or (self._rows, 0)
+        if len(rows) > most and before > len(left) > _SIFT_AT * before:
+            stride = len(rows) // most + 1
+            if sample := [row for row in rows[len(left) % stride :: stride] if row[6] in left]:
+                return fill(problem, bin_type, sample, left)
+        if before != len(left):
+            check(problem.effort.cutoff)
+            suits = bin_type.items
+            rows = [row for row in rows if row[6] in suits and row[6] in left]
+            self._suiting[kind] = rows, len(left)
+        return fill(problem, bin_type, rows[:: len(rows) // most + 1] if len(rows) > most else rows, left)
 
     def holds(self, load: Counts) -> bool:
         left = self.left
@@ -40,13 +52,11 @@ class _Unpacked:
         return True
 
     def take(self, load: Counts, times: int) -> None:
-        left, before = self.left, len(self.left)
+        left = self.left
         for index, count in load.items():
             left[index] -= count * times
             if not left[index]:
                 del left[index]
-        if len(left) < before:
-            self._rows, self._suiting = [row for row in self._rows if row[6] in left], {}
 
 
 def best_ratios(problem: PackingProblem, values: Sequence[float], appeals: Sequence[float]) -> list[float]:

@@ -1,7 +1,7 @@
 """Sets of things that are numbered cheapest first, as the bits of an integer."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from operator import or_
 from typing import TypeVar
@@ -11,6 +11,12 @@ K = TypeVar("K", bound=Hashable)
 
 def lowest(mask: int) -> int:
     return (mask & -mask).bit_length() - 1
+
+
+def positions(mask: int) -> Iterator[int]:
+    while mask:
+        yield lowest(mask)
+        mask &= mask - 1
 
 
 def masks_by(keys: Iterable[K]) -> dict[K, int]:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from operator import mul
 from typing import NamedTuple
 
 from joiner.api.clock import Deadline
+from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.packing.masks import Thresholds, lowest, masks_by
 
 # The search steers by this many dimensions, which come first in every size. Further ones are only checked.
@@ -43,12 +43,13 @@ class Bin(NamedTuple):
 class Effort:
     """Work is counted in steps, not seconds, so that the same input gives the same plan on any machine."""
 
-    def __init__(self, steps: float, deadline: Deadline | None) -> None:
-        self.left = steps
+    def __init__(self, steps: float, deadline: Deadline | None, cutoff: Deadline | None = None) -> None:
+        self.left, self.cutoff = steps, cutoff
         self._deadline = deadline
 
     @property
     def late(self) -> bool:
+        check(self.cutoff)
         return self._deadline is not None and self._deadline.passed()
 
     def above(self, reserve: float = 0) -> bool:
@@ -69,7 +70,7 @@ class PackingProblem:
         numbers: dict[frozenset[int], int] = {}
         self.kinds = [numbers.setdefault(each.items, len(numbers)) for each in bin_types]
         self._suited = [0] * len(items)
-        for suits, mask in masks_by(each.items for each in bin_types).items():
+        for suits, mask in checked(masks_by(each.items for each in bin_types).items(), effort.cutoff):
             for index in suits:
                 self._suited[index] |= mask
         self._rooms = [Thresholds(masks_by(each)) for each in zip(*(each.room for each in bin_types), strict=True)]
@@ -111,16 +112,14 @@ class PackingProblem:
     def rents(self) -> list[float]:
         """For each item, the cheapest rent of the share of a bin that it blocks."""
         rents = [math.inf] * len(self.items)
-        known: dict[tuple[int, ...], float] = {}
-        for bin_type in self.bin_types:
-            known.clear()
-            rates = [bin_type.cost / room if room > 0 else 0 for room in bin_type.room]
+        for bin_type in checked(self.bin_types, self.effort.cutoff):
+            x, y, z, *rates = (bin_type.cost / room if room > 0 else 0 for room in bin_type.room)
             for index in bin_type.items:
-                size = self.items[index].size
-                if (rent := known.get(size)) is None:
-                    rent = known[size] = max(map(mul, rates, size))
-                if rent < rents[index]:
-                    rents[index] = rent
+                a, b, c = self.steered[index]
+                # Most bin types are dearer than the best so far in one of these.
+                if a * x < (rent := rents[index]) and b * y < rent and c * z < rent:
+                    further = [rates[dimension] * amount for dimension, amount in self.further[index]]
+                    rents[index] = min(rent, max(a * x, b * y, c * z, *further))
         return rents
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import accumulate
 from operator import ge
 
+from joiner.scheduling.cutoff import checked
 from joiner.scheduling.packing.exact import MOST_ITEMS, exact
 from joiner.scheduling.packing.greedy import best_ratios, greedy
 from joiner.scheduling.packing.model import Bin, BinType, PackingProblem, contents, value_of
@@ -82,7 +83,7 @@ def risks(problem: PackingProblem, values: Sequence[float]) -> list[float]:
         shares = ((room - _GAP * gap) / n for room, gap, n in zip(bin_type.room, typical, size, strict=True) if n)
         return max(min(min(shares) * value, largest), 0) / bin_type.cost
 
-    found = [efficiency(bin_type) for bin_type in problem.bin_types]
+    found = [efficiency(bin_type) for bin_type in checked(problem.bin_types, problem.effort.cutoff)]
     best = max(found)
     return [1 - each / best if best else 0 for each in found]
 
@@ -90,7 +91,7 @@ def risks(problem: PackingProblem, values: Sequence[float]) -> list[float]:
 def _bins_to_keep_apart(problem: PackingProblem) -> float:
     """An item that suits a third of the bin types, as in one zone of three, can use about a third of the bins."""
     needed = 1.0
-    for index, item in enumerate(problem.items):
+    for index, item in checked(enumerate(problem.items), problem.effort.cutoff):
         if item.max_per_bin < item.count:
             roomy = [bin_type for bin_type in problem.bin_types if all(map(ge, bin_type.room, item.size))]
             reach = sum(index in bin_type.items for bin_type in roomy) / len(roomy)
