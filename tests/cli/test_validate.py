@@ -132,6 +132,7 @@ def test_the_examples_pass():
 
 
 @needs_shared
+@pytest.mark.slow
 def test_karpenters_manifests_pass():
     folder = SHARED / "karpenter" / "manifests"
     found = as_json("validate", "-f", folder / "v1", "-f", folder / "blueprints")
