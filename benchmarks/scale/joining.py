@@ -17,8 +17,8 @@ from tests.support import cluster
 _PATIENCE_SECONDS = 1200
 _SWEEP_SECONDS = 60
 _FUNCTIONS = ("provision", "lifecycle", "sweep")
-# The shim has a service account, and all else signs in as the administrator, so this flow is the functions' alone.
-_REQUESTS = re.compile(r'^apiserver_flowcontrol_dispatched_requests_total\{flow_schema="global-default".* (\S+)$', re.M)
+# The API server counts by FlowSchema, and the functions have their own.
+_REQUESTS = re.compile(r'^apiserver_flowcontrol_dispatched_requests_total\{flow_schema="joiner".* (\S+)$', re.M)
 
 
 def joining(rig: Rig, nodes: int = NODES) -> Iterator[Figure]:
@@ -55,8 +55,7 @@ def joining(rig: Rig, nodes: int = NODES) -> Iterator[Figure]:
     yield Figure("The last pod bound after", seconds, "s", note=f"nodes boot in about {BOOT_SECONDS} s")
     yield Figure("Invocations for each node", invoked.total() / nodes, note=listed(invoked))
     yield Figure("  that timed out or died, in all", failed.total(), note=listed(failed))
-    unknown = "not counted: the API server's metrics have no such flow"
-    yield Figure("Kubernetes API requests for each node", asked / nodes, note="" if asked else unknown)
+    yield Figure("Kubernetes API requests for each node", asked / nodes)
     yield Figure("AWS calls for each node", len(calls) / nodes, note=listed(Counter(call.service for call in calls)))
     for name, own in (("Joiner", True), ("the simulated services", False)):
         spent = {key: value for key, value in cpu.items() if (key in OWN) == own}
@@ -69,6 +68,8 @@ def _wait(done: Callable[[], bool], pause: float) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not done() and time.monotonic() < deadline:
         time.sleep(pause)
+        # Or a function that is killed would take its CPU time with it.
+        cpu_seconds()
 
 
 def _requests(sandbox: Sandbox) -> float:

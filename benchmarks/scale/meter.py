@@ -8,16 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 
 OWN = ("provision", "lifecycle", "interruption", "sweep", "shim")
+_last_seen: dict[Path, tuple[str, float]] = {}
 
 
 def cpu_seconds() -> dict[str, float]:
-    """Of those that are alive. `stand-ins` is this process, which plays AWS, Lambda and the kubelets."""
-    spent = defaultdict(float, {"stand-ins": time.process_time()})
+    """`stand-ins` is this process, which plays AWS, Lambda and the kubelets. One that has ended counts as last seen."""
     for process in _descendants(Path("/proc/self")):
         with suppress(OSError):
             user, system = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
             name = (process / "fd/1").readlink().stem
-            spent[name if name in OWN else "kubernetes"] += (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+            seconds = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+            _last_seen[process] = name if name in OWN else "kubernetes", seconds
+    spent = defaultdict(float, {"stand-ins": time.process_time()})
+    for name, seconds in _last_seen.values():
+        spent[name] += seconds
     return spent
 
 
