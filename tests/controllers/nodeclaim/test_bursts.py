@@ -9,10 +9,12 @@ from joiner.api.messages import LifecycleHint
 from joiner.controllers.nodeclaim import reservation
 from joiner.controllers.nodepool import registrationhealth
 from joiner.dispatch import lifecycle
+from joiner.kube import writes
 from joiner.runtime.queues import wake_provision_once_settled
 from joiner_shim.shim import is_node_news, node_state
 from tests.support.bursts import burst
 from tests.support.cluster import await_running, by_hand, claims, deployment, events, nodes
+from tests.support.cluster import lifecycle as lifecycle_by_hand
 from tests.support.steering import astray, cordoned, hold_scheduler, is_all_open, launch, tainted
 
 _NODES = 3
@@ -128,6 +130,20 @@ def test_a_hint_for_nodes_that_there_is_no_time_for_is_sent_again_unread(memory)
     memory.lambdas.resume("lifecycle")
     memory.advance()
     assert claims(memory)[0].status.node_name == node.name
+
+
+def test_a_claim_whose_steps_outlast_the_invocation_is_left_to_the_next(memory, monkeypatch):
+    by_hand(memory, "lifecycle")
+    (claim,) = launch(memory, deployment())
+    memory.wait_until(lambda: nodes(memory))
+    memory.cloud.queues.purge()
+    add_toleration = writes.add_toleration
+    monkeypatch.setattr(writes, "add_toleration", lambda *args: (add_toleration(*args), memory.clock.sleep(25)))
+    lifecycle_by_hand(memory, claim.name)
+    assert not claims(memory)[0].status.is_true("Registered")
+    memory.lambdas.resume("lifecycle")
+    memory.advance()
+    assert claims(memory)[0].status.is_true("Registered")
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ def _serve(ctx: Context, name: str, just_read: NodeClaim | None, timer_due: int 
         # A copy, or one that an earlier timer has replaced.
         return True
     wait = _advance(ctx, name, just_read or ctx.kube.get(NodeClaim, name))
+    if isinstance(wait, NodeClaim):
+        return False
     if wait and wait.seconds <= _LONGEST_TIMER_SECONDS:
         now = int(ctx.clock.time() * 1000)
         due = now + int(wait.seconds * 1000)
@@ -73,9 +75,10 @@ def _serve(ctx: Context, name: str, just_read: NodeClaim | None, timer_due: int 
     return True
 
 
-def _advance(ctx: Context, name: str, outcome: Outcome) -> RequeueAfter | None:
+def _advance(ctx: Context, name: str, outcome: Outcome) -> Outcome:
+    """Returns the claim if there is no time for its next step."""
     for _ in range(_MOST_STEPS):
-        if not isinstance(outcome, NodeClaim):
+        if not isinstance(outcome, NodeClaim) or ctx.seconds_left() < _SECONDS_FOR_A_STEP:
             return outcome
         claim = outcome
         try:
