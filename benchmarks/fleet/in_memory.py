@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from joiner.api.base import Json
+from joiner.api.labels import SHIM
 from joiner.catalog.catalog import bundled
 from tests.support.fakes.objects import controller_of, is_deleting, is_ready
+from tests.support.fakes.selectors import labels_of
 from tests.support.memory.sandbox import MemorySandbox
 
 
@@ -40,11 +42,14 @@ class InMemory:
     def pods(self) -> dict[str, bool]:
         return dict(self._pods)
 
+    def evictable(self) -> set[str]:
+        return set(self._pods)
+
     def problems(self) -> Sequence[str]:
         return list(dict.fromkeys(self.sandbox.errors))
 
     def _written(self, plural: str, pod: Json, gone: bool) -> None:
-        if plural != "pods" or (owner := controller_of(pod)).get("kind") == "DaemonSet":
+        if plural != "pods" or (owner := controller_of(pod)).get("kind") == "DaemonSet" or SHIM in labels_of(pod):
             return
         uid, writes = pod["metadata"]["uid"], self.sandbox.api_server.writes
         if not is_deleting(pod):

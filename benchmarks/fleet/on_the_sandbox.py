@@ -43,6 +43,9 @@ class OnTheSandbox:
     def pods(self) -> dict[str, bool]:
         return {pod.metadata.uid: pod.ready for pod in self._sandbox.kube.list(Pod) if pod.is_workload}
 
+    def evictable(self) -> set[str]:
+        return {pod.metadata.uid for pod in self._sandbox.kube.list(Pod) if not (pod.is_daemon or pod.deleting)}
+
     def reference_tide(self, workload: Path) -> Json:
         """Runs the script that measured Karpenter, which knows the sandbox only by kubectl and EC2's API."""
         plane = self._sandbox.control_plane

@@ -36,6 +36,9 @@ class Cluster(Protocol):
     def pods(self) -> dict[str, bool]:
         """Whether each replica is Ready, by its UID. Those that are terminating are left out."""
 
+    def evictable(self) -> set[str]:
+        """The UIDs of the pods whose eviction would be counted. The shim's is among them, though it is no replica."""
+
 
 def halving(cluster: Cluster, workload: Workload, seed: int, *, halve: bool = True) -> Json:
     """Starts the workload and lets it settle. Then takes away half of its pods, and lets it settle again."""
@@ -114,7 +117,7 @@ def _wait(cluster: Cluster, done: Callable[[], bool], what: str) -> None:
 def _settle(cluster: Cluster, workload: Workload, plan: float) -> Json:
     """Waits until every replica runs, and no pod or instance has come or gone for a while."""
     pods, fleet, evicted = cluster.pods(), cluster.fleet(), cluster.evictions()
-    originals, first, seen = set(pods), set(fleet), set(fleet)
+    originals, first, seen = cluster.evictable(), set(fleet), set(fleet)
     start = changed = cluster.time()
     by_minute: dict[int, float] = {}
     while cluster.time() < min(changed + _QUIET_SECONDS, start + _LONGEST_SECONDS):
@@ -133,7 +136,7 @@ def _settle(cluster: Cluster, workload: Workload, plan: float) -> Json:
         "nodes": len(fleet),
         "evictions": evictions,
         # Nothing else takes pods away meanwhile, so every other eviction was of a successor.
-        "successorsEvicted": max(0, evictions - len(originals - set(pods))),
+        "successorsEvicted": max(0, evictions - len(originals - cluster.evictable())),
         "launches": len(seen - first),
         "priceAfterEachMinute": list(by_minute.values())[: int((changed - start) // 60) + 1],
     }
