@@ -36,6 +36,7 @@ _EPSILON = 1e-9
 # leaves it this near to the lower bound.
 _PREMIUM = 1.03
 _CEILING = 1.04
+_LEAST_PREMIUM = 1.005
 # A blend aims below the ceiling, which leaves something to pay for replacing its riskiest bins.
 _AIM = 0.8
 
@@ -116,6 +117,9 @@ def _search(problem: PackingProblem, rents: Sequence[float]) -> list[Bin]:
         return best
     best = _repack(problem, best, values, 0.55 * budget)
     ceiling = min(_CEILING * lower_bound(problem), _PREMIUM * problem.cost(best))
+    if any(item.max_per_bin < item.count for item in problem.items):
+        # The bound knows nothing of limits per bin, and it is with those that uneven bins strand the most.
+        ceiling = max(ceiling, _LEAST_PREMIUM * problem.cost(best))
     if problem.cost(best) < ceiling and effort.above():
         return _steadied(problem, best, values, ceiling)
     return _repack(problem, best, values, 0)
