@@ -70,6 +70,11 @@ def test_nothing_is_expected_after(ages):
     assert not ramp.expected_pods(scene(ages))
 
 
+def test_room_is_kept_ahead_until_a_slow_autoscaler_would_have_acted():
+    assert not ramp.has_stopped(scene([each + 60 for each in HPA]))
+    assert ramp.has_stopped(scene([each + 75 for each in HPA]))
+
+
 def test_pods_that_take_the_place_of_others_are_no_ramp():
     assert not ramp.expected_pods(scene(HPA, then=48))
     assert len(ramp.expected_pods(scene(HPA, then=44))) == len(HPA) / 2
@@ -96,6 +101,15 @@ def test_the_last_of_a_limit_or_a_cap_is_kept_for_pods_that_exist():
 def test_at_most_a_tenth_of_demand_gets_nodes_before_it_comes():
     imminent = [each for each in ramp.expected_pods(scene(HPA * 4, before=0, then=0)) if each.imminent]
     assert len(imminent) == 3
+
+
+def test_a_ramp_gets_no_node_for_a_great_many_pods_that_is_only_a_little_cheaper():
+    types = (TYPES[1], builders.instance_type("huge", 48, "192Gi", 2.3))
+    waiting, *coming = builders.pods(48)
+    problem = Problem([waiting], [builders.pool(types=types)])
+
+    ahead = with_room_ahead(problem, solve(problem), [Expected(each, 1.3) for each in coming])
+    assert [each.instance_type.name for each in ahead.nodes] == ["large"]
 
 
 def test_pods_that_must_keep_apart_get_no_larger_node():

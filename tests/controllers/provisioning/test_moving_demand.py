@@ -49,14 +49,16 @@ def test_once_a_ramp_has_ended_a_lone_pod_gets_the_cheapest_node_at_once(memory)
     assert launched(memory)[len(before) :] == ["m5.large"]
 
 
-def test_room_that_was_bought_ahead_is_kept_for_a_while_and_then_given_back(memory):
+def test_room_that_was_bought_ahead_is_kept_while_pods_keep_coming_and_then_given_back(memory):
     budget = {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
     ramp(memory, 10, 2, pool("default", M5, disruption=budget), cpu="400m")
     roomy = memory.cloud.instances()[-1]
     assert roomy.instance_type != "m5.large"
 
     cluster.scale(memory, "web", 0)
-    memory.advance(80)
+    memory.advance(40)
+    memory.apply(deployment("late", cpu="10m"))
+    memory.advance(40)
     memory.invoke("sweep")
     memory.advance(20)
     assert roomy.state == "running"

@@ -20,7 +20,7 @@ from joiner.disruption import surge
 from joiner.disruption.expiration import expires_soon
 from joiner.disruption.repair import brakes
 from joiner.provisioning import demand
-from joiner.provisioning.ramp import kept_until
+from joiner.provisioning.ramp import has_stopped, kept_until
 from joiner.scheduling.scheduler import solve
 from joiner.settings import Tuning
 from joiner.state.prices import Prices
@@ -132,10 +132,14 @@ class Candidates:
     def _brakes(self) -> dict[str | None, str | None]:
         return brakes(self.snapshot, {})
 
+    @cached_property
+    def _ramp_has_stopped(self) -> bool:
+        return has_stopped(self.snapshot)
+
     def _not_yet_consolidatable(self, state_node: StateNode, pool: NodePool) -> str | None:
         if why := self.snapshot.supply.buffers_unread:
             return f"it may hold room for CapacityBuffers, which cannot all be read: {why}"
-        if until := kept_until(state_node.claim, self.snapshot.now):
+        if (until := kept_until(state_node.claim, self.snapshot.now)) and not self._ramp_has_stopped:
             return f"it has room for the pods that rising demand is expected to bring by {timestamp(until)}"
         written = pool.spec.disruption.consolidate_after
         quiet_for = parse_duration(written)

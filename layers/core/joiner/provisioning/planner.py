@@ -14,6 +14,7 @@ from joiner.provisioning.nominations import being_steered
 from joiner.scheduling.ahead import Expected, with_room_ahead
 from joiner.scheduling.partial import solve_in_time
 from joiner.scheduling.problem import Plan, PlannedNode, Problem, Unschedulable
+from joiner.scheduling.shapes import seated_by_shape
 from joiner.scheduling.static import beside, including
 from joiner.settings import Tuning
 from joiner.state import health
@@ -124,6 +125,12 @@ def within_caps(
     if not ahead or exact.unreached or (deadline and deadline.passed()):
         return including(exact, fixed)
     expected = ramp.expected_pods(snapshot, {each.pod.metadata.uid for each in exact.unschedulable})
+    if (seated := seated_by_shape(problem, exact, [each.pod for each in expected])) is not problem:
+        other = solve_in_time(seated, solver, deadline, effort=effort)
+        # No pod goes without, and no node is launched, only for the sake of the others' shapes.
+        served = not other.unreached and len(other.unschedulable) <= len(exact.unschedulable)
+        if served and (exact.nodes or not other.nodes):
+            problem, exact = seated, other
     return including(_for_a_ramp(problem, exact, headroom, expected), fixed)
 
 

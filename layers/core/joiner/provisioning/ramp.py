@@ -92,6 +92,11 @@ def kept_until(claim: NodeClaim, now: datetime) -> datetime | None:
     return record.room_until if record and record.room_until and now < record.room_until else None
 
 
+def has_stopped(snapshot: Snapshot) -> bool:
+    """Whether even a slow autoscaler would have added a pod by now."""
+    return not any(_age(pod, snapshot.now) < _SLOW.period for pod in wanting_nodes(snapshot))
+
+
 def _age(pod: Pod, now: datetime) -> timedelta:
     created = pod.metadata.creation_timestamp
     return max(now - created, timedelta()) if created else timedelta.max

@@ -25,6 +25,9 @@ from joiner.scheduling.problem import Plan, Problem, identity
 # More pods than this fill good nodes by themselves, and the packer does it better.
 _MOST_PODS = 60
 _ORDERS = 6
+# Of a node's price, for each average pod that this would pay for. A large node stands idle while it fills, gives
+# later pods fewer shapes to choose from, and takes more evictions to give back when demand falls.
+_FOR_SIZE = 0.004
 
 
 class Expected(NamedTuple):
@@ -130,11 +133,13 @@ def _buy(draft: DraftPlan, batches: Mapping[str, PodBatch], expected: Mapping[st
     due = [each for key, each in entries.items() if key not in expected or expected[key].imminent]
     due.sort(key=lambda each: (each.weight is not None, -each.rent))
     later, worth = [entries[key] for key, each in expected.items() if key in entries and not each.imminent], 0.0
+    usual = fmean([each.rent for each in entries.values()] or [0]) or math.inf
+    costs = [each.cost * (1 + _FOR_SIZE * each.cost / usual) for each in bin_types]
     while due:
         suitable = (index for index, each in enumerate(bin_types) if _Bin(packing, each).take(due[0].item))
         if not (bids := {index: _loads(packing, bin_types[index], due, later) for index in suitable}):
             break
-        index = max(bids, key=lambda index: fmean(each.value for each in bids[index]) / bin_types[index].cost)
+        index = max(bids, key=lambda index: fmean(each.value for each in bids[index]) / costs[index])
         best, load = offer.candidates[index], max(bids[index], key=lambda each: each.value)
         taken = [*(due[each] for each in load.due), *(later[each] for each in load.later)]
         if not draft.load(draft.blank(best.template), list(Counter(each.batch for each in taken).items())):
