@@ -48,14 +48,15 @@ def run_on(sandbox, claim, app, replicas=1, cpu="500m"):
     return [pod for pod in pods if pod.name not in before]
 
 
-def move(sandbox, *leaving):
+def move(sandbox, *leaving, reason="Drifted"):
     """Commits a move of each claim, given with pairs of a pod and the claim that it is planned onto."""
     deadline = cluster.now(sandbox) + timedelta(hours=1)
     for claim, places in leaving:
         nominations = defaultdict(list)
         for pod, to in places:
             nominations[to.name].append(pod.metadata.uid)
-        mark = Disruption(reason="Drifted", message="It has drifted", nominations=nominations, deadline=deadline)
+        pods = [pod.metadata.uid for pod, _ in places]
+        mark = Disruption(reason=reason, message="It is to go", pods=pods, nominations=nominations, deadline=deadline)
         sandbox.kube.patch(claim, {"metadata": {"annotations": mark.annotation()}})
     sandbox.send("lifecycle", {"version": 1, "kind": "lifecycle", "claims": [claim.name for claim, _ in leaving]})
 
@@ -155,6 +156,17 @@ def test_with_steering_off_no_node_is_reserved(memory, scene):
     finished(memory, 6, old)
     assert hosts(memory, "web") == {empty.name: 2}
     assert not any(seen)
+
+
+def test_with_steering_off_a_consolidation_gives_the_large_pod_the_first_choice(memory):
+    old, roomy, busy = empty_nodes(memory, 3)
+    [large], [small] = run_on(memory, old, "large", cpu="3"), run_on(memory, old, "api", cpu="800m")
+    run_on(memory, roomy, "near", cpu="500m")
+    run_on(memory, busy, "far", cpu="2")
+    memory.tune(steering=False)
+    move(memory, (old, [(large, roomy), (small, busy)]), reason="Underutilized")
+    memory.advance(30)
+    assert (hosts(memory, "large"), hosts(memory, "api")) == ({roomy.name: 1}, {busy.name: 1})
 
 
 def test_a_pod_that_arrives_meanwhile_waits_for_no_sweep_and_gets_no_node(memory, scene):

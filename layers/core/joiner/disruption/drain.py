@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import CPU, MEMORY
+from joiner.api.records import Disruption
 from joiner.scheduling.pods import pod_requests
 from joiner.state.eviction import Deadlines, wave
 
@@ -51,3 +52,18 @@ def next_step(pods: Iterable[Pod], deadlines: Deadlines, now: datetime) -> Drain
     # kube-scheduler takes their successors in this order, and small pods placed first leave the large ones no room.
     evict.sort(key=lambda pod: weight(pod_requests(pod.spec)), reverse=True)
     return DrainStep(current, evict, delete, min(upcoming, default=None))
+
+
+def first_unsteered(pods: Sequence[Pod], mark: Disruption) -> list[Pod]:
+    """Those to evict ahead of the others, so that kube-scheduler comes near the plan by itself.
+
+    It prefers the emptiest node, so a replacement's own pods go first. Small pods fit any gap, so they go last.
+    """
+    places = mark.nominated
+    planned = [pod for pod in pods if pod.metadata.uid in places]
+    if len({places[pod.metadata.uid] for pod in planned}) < 2:
+        return list(pods)
+    first = [pod for pod in planned if places[pod.metadata.uid] in mark.replacements] or planned
+    sizes = [weight(pod_requests(pod.spec)) for pod in first]
+    least = max(sizes) / 2
+    return [pod for pod, size in zip(first, sizes, strict=True) if size >= least]

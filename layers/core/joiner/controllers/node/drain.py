@@ -17,7 +17,7 @@ from joiner.api.records import Disruption
 from joiner.controllers.node.sleep import end_blocked_drain
 from joiner.controllers.node.successors import steer_away
 from joiner.controllers.node.taints import set_taints
-from joiner.disruption.drain import DrainStep, next_step
+from joiner.disruption.drain import DrainStep, first_unsteered, next_step
 from joiner.kube import reads
 from joiner.kube.errors import KubeError, Refused
 from joiner.kube.writes import evict
@@ -31,6 +31,8 @@ from joiner.state.protection import Protections, protecting_annotation
 
 _SECONDS_TO_WRAP_UP = 3
 _HURRY_WITHIN = timedelta(minutes=2)
+# To be made and bound.
+_FOR_SUCCESSORS = RequeueAfter(1)
 
 
 def has_disrupted_taint(node: Node) -> bool:
@@ -126,7 +128,7 @@ def drain(ctx: Context, claim: NodeClaim, node: Node) -> Outcome:
     if step.wave and still_open:
         _report(ctx, claim, [f"No pod is evicted while the node cannot be tainted, as {still_open}"])
         return _before(step, now, RequeueAfter.growing(since, now, longest=15))
-    if wait := _evict_steered(ctx, claim, node, step):
+    if wait := _evict_as_planned(ctx, claim, node, step):
         return wait
     if step.wave:
         refusals = evict_wave(ctx, claim, step.evict)
@@ -143,7 +145,7 @@ def drain(ctx: Context, claim: NodeClaim, node: Node) -> Outcome:
     return _record(ctx, claim, condition("Drained", True), *detached)
 
 
-def _evict_steered(ctx: Context, claim: NodeClaim, node: Node, step: DrainStep) -> RequeueAfter | None:
+def _evict_as_planned(ctx: Context, claim: NodeClaim, node: Node, step: DrainStep) -> RequeueAfter | None:
     """No node is reserved for a pod that a budget or an annotation holds."""
     if Disruption.ANNOTATION not in claim.annotations or not any(pod.is_workload for pod in step.evict):
         return None
@@ -151,7 +153,14 @@ def _evict_steered(ctx: Context, claim: NodeClaim, node: Node, step: DrainStep) 
     budgets = in_parallel(lambda namespace: ctx.kube.list(PodDisruptionBudget, namespace), namespaces)
     protections = Protections(chain.from_iterable(budgets), ctx.now())
     free = [pod for pod in step.evict if not protections.blocked_by(pod)]
-    return steer_away(ctx, claim, node, free, lambda pods: evict_wave(ctx, claim, pods))
+    if wait := steer_away(ctx, claim, node, free, lambda pods: evict_wave(ctx, claim, pods)):
+        return wait
+    mark, hurried = Disruption.if_readable(claim), step.next_deadline and step.next_deadline < ctx.now() + _HURRY_WITHIN
+    if mark is None or mark.reason != "Underutilized" or hurried:
+        return None
+    first = first_unsteered(free, mark)
+    # If all of these are refused, the others do not wait for them.
+    return _FOR_SUCCESSORS if len(first) < len(free) and len(evict_wave(ctx, claim, first)) < len(first) else None
 
 
 def _close(ctx: Context, claim: NodeClaim, node: Node) -> str | None:
