@@ -149,6 +149,27 @@ def test_while_demand_falls_only_the_nodes_that_save_most_for_each_eviction_go()
     assert moves(at_rest) == [(["few"], []), (["many"], [])]
 
 
+def test_idle_room_in_the_pool_does_not_make_evictions_count_for_more():
+    def at(count, after="0s"):
+        idle = machine("idle", "m.large", pod("bare", "100m", of=""), *replicas("fall", count, "250m"))
+        half = machine("half", "m.small", *replicas("web", 2))
+        return cluster(idle, half, types=[SMALL_TYPES[0], SMALL_TYPES[2]], pools=[pool(after=after)])
+
+    [falling] = sweeps(at(13, "Never"), at(11))
+    assert moves(falling) == [(["half"], [])]
+
+
+def test_while_demand_falls_no_pod_is_sent_to_the_node_that_would_go_next():
+    def at(count, after="0s"):
+        # Its large pod fits nowhere else for now.
+        soon = machine("soon", "m.large", pod("big-0", "6", "24Gi"))
+        stays = machine("stays", "m.large", *replicas("fall", count, "250m"))
+        return cluster(machine("a", "m.small", pod("web-0", "500m", "2Gi")), soon, stays, pools=[pool(after=after)])
+
+    [falling] = sweeps(at(24, "Never"), at(20))
+    assert [list(each.nominations) for each in falling.approved] == [["stays"]]
+
+
 def test_nothing_moves_while_demand_keeps_rising_and_a_small_saving_waits_until_it_has_settled():
     def at(count, minutes=0):
         return cluster(machine("a", "m.large", *replicas("web", count)), now=NOW + timedelta(minutes=minutes))

@@ -36,8 +36,8 @@ _NEAR_ENOUGH = 0.03
 _MOST_RECEIVERS = 100
 # kube-scheduler finds no tight packing by itself. Where pods are not steered, this share of each node is left unused,
 # and an eviction counts for so much more, as it may strand the pod.
-_UNSTEERED_MARGIN = 0.05
-_UNSTEERED_SURCHARGE = 0.2
+_UNSTEERED_MARGIN = 0.02
+_UNSTEERED_SURCHARGE = 0.05
 # Each search after the first does without the replacements that the scheduler has refused.
 _EFFORTS = 1, 0.2, 0.2
 
@@ -138,7 +138,8 @@ class Chooser:
             state_nodes, partial(self._savings.cost_of_evictions, surcharge=lambda pod: surcharge(pod) + risk)
         )
         hosts, searching = search.placements.candidates, deadline and deadline.within(deadline.seconds_left() / 2)
-        search.rules.unreplaceable.update(hosts if falling else ())
+        if falling:
+            search.expect_a_fall()
         for index, host in enumerate(hosts):
             if index and is_past(searching):
                 break

@@ -28,6 +28,8 @@ _TOLERANCE = 0.08
 # How far new nodes count by what their pods ask for. By price alone, no small step towards a smaller node would show.
 _BY_VALUE = 0.2
 _NOISE = 0.4
+# Of a node's price. If its evictions count for no more than this above that, a fall will soon make it worth removing.
+_NEARLY = 0.5
 
 # The nodes of one move.
 Nodes = tuple[Host, ...]
@@ -48,7 +50,14 @@ class Search:
         self.moves: dict[Nodes, Outcome] = {}
         self._random = random.Random(0)
         self._steps = 0
+        self._shunned: dict[Host, float] = {}
         self._was: dict[MovablePod, Place | None] = {}
+
+    def expect_a_fall(self) -> None:
+        """Launches nothing, and keeps pods off the nodes that are nearest to being worth removing."""
+        rules, hosts = self.rules, self.placements.candidates
+        rules.unreplaceable.update(hosts)
+        self._shunned = {host: max(rules.worth([host]) / rules.price(host) + _NEARLY, 0) for host in hosts}
 
     def remove(self, host: Host) -> None:
         """If that is a gain."""
@@ -217,7 +226,7 @@ class Search:
         for host in hosts:
             if host.cpu >= cpu and host.memory >= memory:
                 size = host.cpu + host.memory * scale + 2
-                score = size if tightly else abs((host.cpu + 1) / size - shape)
+                score = size if tightly else abs((host.cpu + 1) / size - shape) + self._shunned.get(host, 0)
                 if self._compact and not host.incoming:
                     score += 1e9
                 if score < lowest and replicas.allows(host, pod.home) and replicas.admits(host):

@@ -36,11 +36,13 @@ _MOVED_FOR = timedelta(hours=1)
 _MOST_MOVED = 2000
 # A fleet that costs no more than this times what its destination was to cost has arrived there.
 _ARRIVED = 1.02
-# In shares of what the pool pays for its average pod.
+# In shares of what the pool pays for the room that its average pod uses.
 _MOVED_AGAIN = 0.15
 _PROHIBITIVE = 1e6
-# The saving may not last, and a node that waits through a fall has fewer pods to evict.
-_WHILE_CHANGING = 1.25
+# A node that waits through a fall has fewer pods to evict.
+_WHILE_FALLING = 1.6
+# The pods will no longer go by themselves, but the saving may not last.
+_WHILE_CHANGING = 1.1
 # Of demand, from one sweep to the next. At this rate a new node is a tenth too large within five minutes.
 _FAST = 0.02
 # The same rate, between two sweeps.
@@ -147,7 +149,7 @@ class MoveOutcomes:
     def surcharge(self, pod: Pod, *, falling: bool) -> float:
         """How much more than usual its eviction counts for. Each cause passes by itself."""
         history = self.history
-        extra = _WHILE_CHANGING if falling or self.changing else 0.0
+        extra = _WHILE_FALLING if falling else _WHILE_CHANGING if self.changing else 0.0
         # It seems to be the successor of a pod that a recent move evicted.
         since, created = history.moved.get(_key(pod)), pod.metadata.creation_timestamp
         if since and created and created >= since:

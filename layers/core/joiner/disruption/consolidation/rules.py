@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
+from joiner.api.quantity import total
 from joiner.disruption.budgets import Budgets
 from joiner.disruption.consolidation.estimates import Estimate
 from joiner.disruption.consolidation.placements import Host
 from joiner.provisioning.caps import Headroom
+from joiner.scheduling.pods import bound_requests
 from joiner.settings import Tuning
 from joiner.state.prices import Prices, label_of
 from joiner.state.snapshot import Snapshot, StateNode
@@ -29,6 +31,8 @@ _DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 _EVICTION = 0.5
 # Of a node's price. Where a pool's nodes differ widely, the average pod must not keep the cheap ones for ever.
 _MOST_FOR_EVICTIONS = 0.75
+# Of a pool's price. More idle room than this is no waste from packing, but a drop in demand, which may not last.
+_MOST_IDLE = 0.25
 
 
 class MinSaving(NamedTuple):
@@ -63,9 +67,9 @@ class Savings:
 
     def cost_of_evictions(self, state_node: StateNode, surcharge: Callable[[Pod], float]) -> float:
         """In dollars an hour. It is never nothing, so that of two equal fleets the nearer is chosen."""
-        (price, share, _), per_pod = self._figures(state_node), self._per_pod[state_node.claim.pool_name]
-        usual = min(_EVICTION * share * per_pod * _disruption(state_node), _MOST_FOR_EVICTIONS * price)
-        extra = per_pod * math.fsum(_weight(pod) * surcharge(pod) for pod in state_node.workloads)
+        (price, share, _), pool = self._figures(state_node), state_node.claim.pool_name
+        usual = min(_EVICTION * share * self._per_pod[pool] * _disruption(state_node), _MOST_FOR_EVICTIONS * price)
+        extra = self._used_per_pod[pool] * math.fsum(_weight(pod) * surcharge(pod) for pod in state_node.workloads)
         return usual + extra + min(_SMALLEST_SAVING * len(state_node.workloads), price / 100)
 
     def _figures(self, state_node: StateNode) -> tuple[float, float, float]:
@@ -82,14 +86,30 @@ class Savings:
 
     @cached_property
     def _per_pod(self) -> dict[str | None, float]:
+        return self._for_each_pod(lambda each: self._prices.of(each) or 0)
+
+    @cached_property
+    def _used_per_pod(self) -> dict[str | None, float]:
+        """Without idle room, which would make a node harder to remove the more of the pool is wasted."""
+        used = self._for_each_pod(lambda each: (self._prices.of(each) or 0) * _utilization(each))
+        return {pool: max(each, (1 - _MOST_IDLE) * self._per_pod[pool]) for pool, each in used.items()}
+
+    def _for_each_pod(self, price: Callable[[StateNode], float]) -> dict[str | None, float]:
         by_pool = defaultdict(list)
         for state_node in self._snapshot.state_nodes.values():
             if state_node.initialized_at and not state_node.marked_for_deletion:
                 by_pool[state_node.claim.pool_name].append(state_node)
         return {
-            name: math.fsum(self._prices.of(each) or 0 for each in nodes) / (math.fsum(map(_disruption, nodes)) or 1)
+            name: math.fsum(map(price, nodes)) / (math.fsum(map(_disruption, nodes)) or 1)
             for name, nodes in by_pool.items()
         }
+
+
+def _utilization(state_node: StateNode) -> float:
+    """Of the resource that is nearest to running out."""
+    room = state_node.claim.status.allocatable
+    used = total(bound_requests(pod) for pod in state_node.pods if not pod.finished)
+    return min(max((used.get(name, 0) / amount for name, amount in room.items() if amount), default=1), 1)
 
 
 def _disruption(state_node: StateNode) -> float:
