@@ -16,7 +16,7 @@ from joiner.scheduling.packinginput import Candidate, PackingInput
 from joiner.scheduling.templates import NodeClaimTemplate
 
 # Steps of search. About twelve million take a second.
-_STEPS_PER_POD = 14_000
+_STEPS_PER_POD = 16_000
 _MOST_STEPS = 7_000_000
 # When limits bind, price only breaks ties between packings that use as much of them.
 _PRICE_WEIGHT = 0.05
