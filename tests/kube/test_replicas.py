@@ -15,6 +15,7 @@ POD = {
     "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
 }
 STEERING = {"key": labels.RESERVED_TAINT, "value": "claim"}
+STAGES = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled")
 ABSENT = object()
 CHOICES = {
     ("metadata", "labels"): [{"app": "other"}, {}, None, {"app": 1}],
@@ -29,7 +30,10 @@ CHOICES = {
     ("spec", "overhead"): [{"cpu": "250m"}],
     ("spec", "volumes"): [[{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}, {"name": "token"}]],
     ("status", "containerStatuses"): [[{"name": "web", "allocatedResources": {"cpu": each}}] for each in "12"],
-    ("status", "conditions"): [[{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]],
+    ("status", "conditions"): [
+        [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
+        *([{"type": each, "status": status} for each in STAGES] for status in ("True", "False")),
+    ],
 }
 
 

@@ -27,6 +27,9 @@ _ALIKE = {
     ),
     "status": ("container_statuses", "init_container_statuses"),
 }
+# `PodStatus` drops these once they are true, so they need not be validated first.
+_STAGES = [msgspec.Raw(f'"{each}"') for each in ("PodReadyToStartContainers", "Initialized", "ContainersReady")]
+_TRUE = msgspec.Raw('"True"')
 
 
 @cache
@@ -87,6 +90,8 @@ def _beside(sent: Any, sent_before: Any, replica: Pod) -> Pod | None:
         if ours and theirs:
             same[part] = [each for each in fields if getattr(ours, each) == getattr(theirs, each)]
             rest[part] = msgspec.structs.replace(ours, **dict.fromkeys(same[part], msgspec.UNSET))
+    if (status := rest.get("status")) and status.conditions:
+        status.conditions = [each for each in status.conditions if each.type not in _STAGES or each.status != _TRUE]
     try:
         pod = Pod.model_validate_json(msgspec.json.encode(msgspec.structs.replace(sent, **rest)))
     except ValidationError:
