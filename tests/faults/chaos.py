@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from joiner.api import labels
 from joiner_sandbox.errors import SandboxError
 from tests.faults import admission
 from tests.faults.stage import BOOT_DEATHS
@@ -71,6 +72,9 @@ class Chaos:
         return copies
 
     def _at_write(self, write):
+        if write.what == "PATCH pods" and labels.WATCH_BARRIER.encode() in write.request.body:
+            # It is part of a read, and so frequent that it would take the faults that are meant for the protocols.
+            return
         if (write.service, write.when) == ("kubernetes", "after") and write.request.status in (403, 422):
             self.struck["pod-patches-refused" if write.what == "PATCH pods" else "writes-refused"] += 1
             if write.what == "PATCH pods":

@@ -7,10 +7,11 @@ from contextlib import suppress
 
 import pytest
 
+from joiner.api import clock
 from joiner.api.clock import SYSTEM_CLOCK, Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.kube.client import connect_kubeconfig
-from joiner.kube.errors import KubeError
+from joiner.kube.errors import KubeError, OutOfTime
 from joiner.kube.watch import UNFINISHED, PodWatch
 from joiner.scheduling.residents import ClusterPods
 from tests.support import cluster
@@ -24,8 +25,8 @@ SPEC = {"containers": [{"name": "app", "image": "app"}], "schedulerName": "none"
 
 
 class Cluster:
-    def __init__(self, kube, clock):
-        self.kube, self.clock, self.watch = kube, clock, PodWatch(clock)
+    def __init__(self, kube, its_clock):
+        self.kube, self.clock, self.watch = kube, its_clock, PodWatch(its_clock)
         self.shim = self.add_shim("shim")
 
     def add(self, name, namespace="default", spec=SPEC, **metadata):
@@ -197,6 +198,12 @@ def test_when_the_list_fails_too_no_older_pods_are_returned(server, warm):
     with pytest.raises(KubeError):
         warm.read()
     assert warm.read() == "the last list failed"
+
+
+def test_a_read_that_has_no_time_leaves_the_function_warm(warm):
+    with clock.until(Deadline.after(0, warm.clock)), pytest.raises(OutOfTime):
+        warm.read()
+    assert warm.read() == ""
 
 
 def test_each_of_several_threads_sees_what_it_wrote_before(warm):

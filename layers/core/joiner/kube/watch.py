@@ -19,7 +19,7 @@ from joiner.api.ids import RANDOM_IDS
 from joiner.api.installation import NAMESPACE
 from joiner.api.k8s.pod import Pod
 from joiner.kube.client import Kube
-from joiner.kube.errors import KubeError, error_for
+from joiner.kube.errors import KubeError, OutOfTime, error_for
 from joiner.kube.pages import Listing
 from joiner.kube.partial import shallow
 from joiner.kube.writes import annotate_briefly
@@ -123,6 +123,9 @@ class PodWatch:
             # From just before, to see that change again: a restored etcd gives the same versions to other writes.
             with closing(kube.watch(Pod, UNFINISHED, str(known.newest.version - 1), until)) as lines:
                 changed = _parsed(_between(lines, known.newest, barrier, most), known.pods)
+        except OutOfTime:
+            # A list would fare no better, and what is known still serves the next try.
+            raise
         except KubeError as error:
             # A function that is seldom called often finds its version expired, and learns that at once.
             if error.status != _EXPIRED:
