@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from joiner.api import labels
 from joiner.api.base import Json
 from joiner.api.labels import SHIM
 from joiner.catalog.catalog import bundled
@@ -51,8 +50,6 @@ class InMemory:
 
     def _written(self, plural: str, pod: Json, gone: bool) -> None:
         if plural != "pods" or (owner := controller_of(pod)).get("kind") == "DaemonSet" or SHIM in labels_of(pod):
-            return
-        if labels.SHIM in pod["metadata"].get("labels", {}):
             return
         uid, writes = pod["metadata"]["uid"], self.sandbox.api_server.writes
         if not is_deleting(pod):
