@@ -12,6 +12,8 @@ from botocore.parsers import create_parser
 from botocore.serialize import create_serializer
 from moto.backends import get_backend
 from moto.core.model_instances import reset_model_data
+from moto.core.request import Request as MotoRequest
+from moto.dynamodb.responses import DynamoHandler
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.test import EnvironBuilder, run_wsgi_app
 
@@ -36,6 +38,7 @@ _MODULES = {
     "resource-groups": "resourcegroups",
     "ssm": "ssm",
 }
+_READ_BY_DYNAMODB = ("content-type", "x-amz-target", "x-moto-account-id")
 
 
 class Moto:
@@ -62,26 +65,23 @@ class Moto:
         if service not in _MODULES:
             raise unknown
         private, public = self._account.encode(), ACCOUNT.encode()
-        headers = [(name, value) for name, value in request.headers.items() if name != "content-length"]
-        environ = EnvironBuilder(
-            path=request.target,
-            method=request.method,
-            headers=[*headers, ("x-moto-account-id", self._account)],
-            # An item's values are data, and must sort and add up as they were written.
-            data=request.body if service == "dynamodb" else request.body.replace(public, private),
-        ).get_environ()
+        headers = {name: value for name, value in request.headers.items() if name != "content-length"}
+        # An item's values are data, and must sort and add up as they were written.
+        body = request.body if service == "dynamodb" else request.body.replace(public, private)
+        request = request._replace(headers=headers | {"x-moto-account-id": self._account}, body=body)
         with _LOCK:
             self._used.add(service)
             try:
-                chunks, status, reply_headers = run_wsgi_app(_application(service), environ, buffered=True)
+                reply = _ask_dynamodb(request) if service == "dynamodb" else _ask_application(service, request)
             except NotImplementedError as error:
                 raise unknown from error
             finally:
                 # For its dashboard, moto keeps every object that it ever made, down to each copy of an item.
                 if next(_requests) % 100 == 0:
                     reset_model_data()
-        kept = {name: reply_headers[name] for name in ("Content-Type", "x-amzn-errortype") if name in reply_headers}
-        return Reply(int(status[:3]), kept, b"".join(chunks).replace(private, public))
+        found = {name.lower(): value for name, value in reply.headers.items()}
+        kept = {name: found[name.lower()] for name in ("Content-Type", "x-amzn-errortype") if name.lower() in found}
+        return Reply(reply.status, kept, reply.body.replace(private, public))
 
     def call(self, service: str, action: str, params: Params) -> Params:
         """For an action that moto gets nearly right."""
@@ -105,6 +105,21 @@ def parse(operation: OperationModel, reply: Reply) -> Params:
     result: Params = parser.parse(response, operation.output_shape)
     result.pop("ResponseMetadata", None)
     return result
+
+
+def _ask_application(service: str, request: Request) -> Reply:
+    given = list(request.headers.items())
+    builder = EnvironBuilder(request.target, method=request.method, headers=given, data=request.body)
+    chunks, status, headers = run_wsgi_app(_application(service), builder.get_environ(), buffered=True)
+    return Reply(int(status[:3]), dict(headers), b"".join(chunks))
+
+
+def _ask_dynamodb(request: Request) -> Reply:
+    """The busiest service has one route, so it does without Flask."""
+    headers = {name: value for name, value in request.headers.items() if name in _READ_BY_DYNAMODB}
+    asked = MotoRequest.from_primitives(request.method, "http://127.0.0.1/", headers, request.body)
+    status, reply_headers, body = DynamoHandler.dispatch(asked)
+    return Reply(int(status), reply_headers, body.encode() if isinstance(body, str) else body)
 
 
 def _backends(service: str) -> Any:
