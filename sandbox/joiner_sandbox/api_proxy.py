@@ -66,6 +66,8 @@ class ApiProxy(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: ApiProxy
     protocol_version = "HTTP/1.1"
+    # A reply's head and body then go in one write.
+    wbufsize = 1 << 16
 
     def do_GET(self) -> None:
         length = int(self.headers.get("Content-Length") or 0)
@@ -91,11 +93,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, reply: urllib3.BaseHTTPResponse) -> None:
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        self.wfile.flush()
         # Or a stream that has broken off would look like one that is only quiet.
         self.close_connection = True
         with closing(reply), suppress(urllib3.exceptions.HTTPError):
             for chunk in reply.stream(None, decode_content=False):
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+                self.wfile.flush()
             self.wfile.write(b"0\r\n\r\n")
 
     def _relay(self, exchange: Exchange) -> urllib3.BaseHTTPResponse | None:
