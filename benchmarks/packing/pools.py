@@ -17,13 +17,17 @@ from benchmarks.packing.workloads import pool_and_class, service, workload
 from joiner.api import labels
 from joiner.api.base import Json
 from joiner.catalog.catalog import bundled
+from joiner.controllers.provisioning.provisioner import scale_up
 from joiner.provisioning import planner
 from joiner.scheduling.options import table_of
 from joiner.settings import Tuning
 from joiner_cli.inputs import read
 from joiner_cli.offline.snapshot import snapshot_of
+from tests.support import cluster
+from tests.support.memory.sandbox import MemorySandbox
 
 _POOLS, _PODS_EACH, _CLASSES, _TARGET = 200, 3, 5, 4
+_MEASURES = "the plan", "joiner plan", "a pass"
 # How the pools differ. Without `labels`, every pod suits every pool.
 _CASES = {
     "labels": {"labels"},
@@ -35,13 +39,13 @@ _CASES = {
 
 def measure(scratch: Path) -> Iterator[tuple[str, float, float]]:
     """The single pool has the same pods. The first line shows what one pool with only its own three costs."""
-    print(f"{'pools':28}{'pods':>6}{'nodes':>7}{'plan, CPU s':>13}{'joiner plan, CPU s':>20}")
-    _row(scratch, "1", manifests(1, 1, set()))
-    single = _row(scratch, "1", manifests(1, _POOLS, set()))
+    print(f"{'pools, and CPU s of':28}{'pods':>6}{'nodes':>7}{''.join(f'{each:>13}' for each in _MEASURES)}")
+    _row(scratch, "1", [*manifests(1, 1, set())])
+    single = _row(scratch, "1", [*manifests(1, _POOLS, set())])
     for name, differences in _CASES.items():
-        plan, command = _row(scratch, f"{_POOLS}, {name}", manifests(_POOLS, _POOLS, differences))
-        yield f"plan, {_POOLS} pools ({name}) / 1", plan / single[0], _TARGET
-        yield f"joiner plan, {_POOLS} pools ({name}) / 1", command / single[1], _TARGET
+        row = _row(scratch, f"{_POOLS}, {name}", [*manifests(_POOLS, _POOLS, differences)])
+        for what, many, one in zip(_MEASURES, row, single, strict=True):
+            yield f"{what}, {_POOLS} pools ({name}) / 1", many / one, _TARGET
 
 
 def manifests(pools: int, deployments: int, differences: set[str]) -> Iterator[Json]:
@@ -88,7 +92,7 @@ def _pool(pool: Json, number: int, node_class: str, differences: set[str], rng: 
     return pool
 
 
-def _row(scratch: Path, name: str, objects: Iterator[Json]) -> tuple[float, float]:
+def _row(scratch: Path, name: str, objects: list[Json]) -> tuple[float, ...]:
     path = scratch / "pools.yaml"
     path.write_text(yaml.safe_dump_all(objects))
     snapshot = snapshot_of(read([str(path)]), bundled(), datetime.now(UTC))
@@ -102,9 +106,32 @@ def _row(scratch: Path, name: str, objects: Iterator[Json]) -> tuple[float, floa
     before = _children_seconds()
     command = [str(Path(sys.executable).with_name("joiner")), "plan", "-f", str(path), "-o", "json"]
     subprocess.run(command, capture_output=True, check=True)
-    whole = _children_seconds() - before
-    print(f"{name:28}{len(snapshot.pods):6}{len(plan.nodes):7}{seconds:13.3f}{whole:20.2f}", flush=True)
-    return seconds, whole
+    row = seconds, _children_seconds() - before, _pass_seconds(objects)
+    print(f"{name:28}{len(snapshot.pods):6}{len(plan.nodes):7}{''.join(f'{each:13.3f}' for each in row)}", flush=True)
+    return row
+
+
+def _pass_seconds(objects: list[Json]) -> float:
+    """In a cold `provision`, on the tests' fakes, whose time is included. It plans all, and creates one claim."""
+    memory = MemorySandbox()
+    memory.sell(*bundled().on_demand)
+    memory.tune(max_claims_per_pass=1)
+    for each in (each for each in objects if each["kind"] == "EC2NodeClass"):
+        own = {key: value for key, value in each["spec"].items() if key == "kubelet"}
+        memory.apply(cluster.node_class(each["metadata"]["name"], **own))
+    memory.apply([each for each in objects if each["kind"] == "NodePool"])
+    memory.invoke("sweep")
+    memory.apply([each for each in objects if each["kind"] in ("DaemonSet", "Deployment")])
+    memory.lambdas.pause()
+    memory.advance()
+    table_of.cache_clear()
+    gc.collect()
+    started = time.process_time()
+    written = scale_up(memory.context("provision"))
+    seconds = time.process_time() - started
+    if not written.claims:
+        sys.exit(f"the pass made no claim:\n{memory.report()}")
+    return seconds
 
 
 def _children_seconds() -> float:

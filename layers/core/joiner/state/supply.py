@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
 from typing import Protocol, Self
 
 from joiner.api.base import KubeObject
@@ -67,10 +68,12 @@ class Supply:
         """Keeps the pools that are Joiner's. Without `types_of`, the types are left for `with_types`."""
         by_name, pauses = {each.name: each for each in classes}, pauses or Pauses()
         ours = {pool.name: pool for pool in pools if is_ours(pool)}
+        # Hundreds of pools may name one class.
+        verdict = cache(lambda name: ready(by_name[name]))
         cannot_launch = {
             name: why
             for name, pool in ours.items()
-            if (why := pauses.launches(name) or _why_cannot_launch(pool, by_name, ready))
+            if (why := pauses.launches(name) or _why_cannot_launch(pool, by_name, lambda each: verdict(each.name)))
         }
         supply = cls(ours, by_name, {}, cannot_launch, pauses)
         return supply.with_types(types_of, ready) if types_of else supply
