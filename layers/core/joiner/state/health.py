@@ -59,11 +59,14 @@ def throttles(snapshot: Snapshot) -> dict[str, LaunchThrottle]:
     """By pool, for those that are held back."""
     state_nodes, found = by_pool(snapshot), {}
     for name, pool in snapshot.supply.pools.items():
-        staying = [state_node for state_node in state_nodes.get(name, ()) if not state_node.deleting]
+        own, registration = state_nodes.get(name, ()), pool.status.condition(REGISTRATION_HEALTHY)
+        failing = registration is not None and registration.status == "False"
+        if not failing and all(each.node.ready if each.node else not each.initialized_at for each in own):
+            continue
+        staying = [state_node for state_node in own if not state_node.deleting]
         # What ails a shifted zone's nodes is known, and says nothing against a launch elsewhere.
         staying = [state_node for state_node in staying if not snapshot.shifted(state_node)]
-        registration = pool.status.condition(REGISTRATION_HEALTHY)
-        if registration and registration.status == "False":
+        if failing:
             found[name] = _throttle(1, staying, "its nodes keep failing to join")
             continue
         started = [state_node for state_node in staying if state_node.initialized_at]

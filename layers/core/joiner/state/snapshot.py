@@ -167,7 +167,7 @@ class Snapshot:
     @cached_property
     def state_nodes(self) -> Mapping[str, StateNode]:
         # By instance id: a new instance can inherit a dead one's address, and so its node name.
-        nodes = {node.instance_id: node for node in self.nodes if node.instance_id}
+        nodes = {instance_id: node for node in self.nodes if (instance_id := node.instance_id)}
         joined = ((claim, nodes.get(claim.instance_id or "")) for claim in self.claims)
         return {
             claim.name: StateNode.at(self.now, claim, node, self.pods_by_node.get(node.name, ()) if node else ())
@@ -182,7 +182,7 @@ class Snapshot:
     @cached_property
     def rolling_back(self) -> Sequence[StateNode]:
         """Marked nodes that will stay after all, as a replacement has failed."""
-        alive = {claim.name for claim in self.claims if not claim.deleting}
+        alive = {claim.name for claim in self.claims if not claim.deleting} if self.disruptions else set()
         failed = (name for name, mark in self.disruptions.items() if not alive >= {*mark.replacements, *mark.relies_on})
         return [state_node for name in failed if not (state_node := self.state_nodes[name]).deleting]
 

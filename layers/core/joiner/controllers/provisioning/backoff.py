@@ -3,21 +3,25 @@
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
+from joiner.api import labels
 from joiner.api.base import digest
 from joiner.api.k8s.pod import Pod
 from joiner.api.moves import Steering
-from joiner.api.nodeclaim import NodeClaim
+from joiner.api.nodeclaim import Interruption, NodeClaim
 from joiner.api.nodepool import NodePool
-from joiner.api.records import Placement
+from joiner.api.records import Disruption, Placement
 from joiner.controllers.nodepool import registrationhealth
 from joiner.disruption.sleep import sleep_mark
 from joiner.runtime.context import Context
 from joiner.scheduling.problem import Plan
-from joiner.state.eviction import Deadlines
-from joiner.state.health import REGISTRATION_HEALTHY, by_pool, is_booting
-from joiner.state.snapshot import Snapshot, is_marked_for_deletion
+from joiner.scheduling.residents import Residents
+from joiner.state.health import REGISTRATION_HEALTHY, by_pool
+from joiner.state.snapshot import Snapshot
 from joiner.state.supply import Supply
 from joiner.store.provisioning import Backoff, Misses
+
+# A claim's mark, its steering and its deadlines.
+_TELLING = (Disruption.ANNOTATION, Steering.ANNOTATION, Interruption.ANNOTATION, labels.TERMINATION_TIMESTAMP)
 
 
 def workload_of(pod: Pod) -> str:
@@ -35,12 +39,7 @@ def inputs_digest(
     return digest(
         [
             *(pod.metadata.uid for pod in pods),
-            *(
-                f"{claim.name} {is_marked_for_deletion(claim)} {claim.status.is_true('Initialized')}"
-                for claim in claims
-            ),
-            *(claim.annotations[Steering.ANNOTATION] for claim in claims if Steering.ANNOTATION in claim.annotations),
-            *(f"{claim.name} {Deadlines.of(claim)} {is_booting(claim)}" for claim in claims),
+            *map(_state_of, claims),
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.pools.values()),
             *(f"{each.metadata.uid} {each.metadata.generation}" for each in supply.classes.values()),
             *offered,
@@ -50,6 +49,13 @@ def inputs_digest(
             *(f"paused {key}" for key, each in backoff.misses.items() if each.paused_until > now),
         ]
     )
+
+
+def _state_of(claim: NodeClaim) -> str:
+    """By the texts of its records, which are quicker to read than what they say."""
+    metadata, initialized = claim.metadata, claim.status.condition("Initialized")
+    records = [*map(metadata.annotations.get, _TELLING)]
+    return f"{metadata.name} {metadata.deletion_timestamp} {initialized and initialized.status} {records}"
 
 
 def after_pass(backoff: Backoff, seen: str, now: float, *, created_claims: bool) -> Backoff:
@@ -74,7 +80,7 @@ def count_misses(backoff: Backoff, snapshot: Snapshot, plan: Plan, settle: timed
     housed = {pod.metadata.uid: pod for pods in plan.existing.values() for pod in pods if not pod.spec.node_name}
     for state_node in snapshot.state_nodes.values():
         created, ready = state_node.claim.metadata.creation_timestamp, state_node.initialized_at
-        in_use = any(pod.is_workload for pod in state_node.pods)
+        in_use = Residents.of(state_node.pods).derived(_has_workload)
         if not created or not ready or in_use or not (placement := Placement.if_readable(state_node.claim)):
             continue
         if sleep_mark(state_node.claim) or snapshot.shifted(state_node):
@@ -89,6 +95,10 @@ def count_misses(backoff: Backoff, snapshot: Snapshot, plan: Plan, settle: timed
             if created.timestamp() >= known.last and ready.timestamp() > known.last:
                 misses[workload] = Misses(count=known.count + 1, last=ready.timestamp())
     return after_bindings(backoff.model_copy(update={"misses": misses}), snapshot.pods)
+
+
+def _has_workload(pods: Sequence[Pod]) -> bool:
+    return any(pod.is_workload for pod in pods)
 
 
 def after_bindings(backoff: Backoff, pods: Iterable[Pod]) -> Backoff:
