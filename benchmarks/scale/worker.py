@@ -69,7 +69,9 @@ def _invoke(
 
 
 def _age_cache(seconds: float) -> None:
-    cache = sys.modules["joiner_functions.wiring"]._environment().cache
+    environment = sys.modules["joiner_functions.wiring"]._environment()
+    # The first release has a tuple.
+    cache = environment[-1] if isinstance(environment, tuple) else environment.cache
     cache._entries = {key: (until - seconds, value) for key, (until, value) in cache._entries.items()}
 
 
