@@ -40,7 +40,7 @@ _ARRIVED = 1.02
 _MOVED_AGAIN = 0.15
 _PROHIBITIVE = 1e6
 # A node that waits through a fall has fewer pods to evict.
-_WHILE_FALLING = 1.6
+_WHILE_FALLING = 1.5
 # The pods will no longer go by themselves, but the saving may not last.
 _WHILE_CHANGING = 1.1
 # Of demand, from one sweep to the next. At this rate a new node is a tenth too large within five minutes.
