@@ -10,7 +10,7 @@ import pytest
 import urllib3.connection
 
 from joiner.aws.client import Aws
-from joiner.kube import client
+from joiner.kube import client, connection
 from joiner.kube.errors import Unreachable
 from joiner_sandbox.certificates import write_keys
 from joiner_sandbox.loopback import Reply, Server
@@ -26,7 +26,7 @@ def strict(monkeypatch):
         return context
 
     monkeypatch.setattr(urllib3.connection, "create_urllib3_context", create)
-    monkeypatch.setattr(client, "create_urllib3_context", create, raising=False)
+    monkeypatch.setattr(connection, "create_urllib3_context", create)
 
 
 @pytest.fixture
@@ -73,6 +73,19 @@ def test_another_authoritys_certificate_is_refused(client, old_cluster, tmp_path
 
     with pytest.raises(Unreachable, match="CERTIFICATE_VERIFY_FAILED"):
         client(old_cluster, authority(tmp_path), tmp_path).request("GET", "/")
+
+
+@pytest.mark.parametrize("client", [as_a_function, as_a_person])
+def test_the_environments_proxy_is_used_unless_the_host_is_exempt(client, old_cluster, tmp_path, monkeypatch):
+    with Server(lambda *_: Reply("no tunnel")) as proxy:
+        proxy.start()
+        monkeypatch.setenv("https_proxy", f"http://{proxy.address}")
+        monkeypatch.setenv("no_proxy", "other.invalid")
+        with pytest.raises(Unreachable, match="Tunnel connection failed"):
+            client(old_cluster, authority(tmp_path), tmp_path).request("GET", "/")
+
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert client(old_cluster, authority(tmp_path), tmp_path).request("GET", "/") == b'"answered"'
 
 
 def test_a_certificate_for_another_host_is_refused(old_cluster, tmp_path):

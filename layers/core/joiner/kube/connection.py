@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 from urllib3.util import create_urllib3_context
@@ -47,7 +49,10 @@ def through_eks(aws: Aws, cluster: ClusterInfo) -> Connection:
     tls = _tls(verify=True)
     # Here, since urllib3 would parse it again for each connection, and every watch ends one.
     tls.load_verify_locations(cadata=base64.b64decode(cluster.certificate_authority).decode())
-    pool = urllib3.PoolManager(ssl_context=tls, retries=_RETRIES, maxsize=_MOST_CONNECTIONS)
+    options: dict[str, Any] = {"ssl_context": tls, "retries": _RETRIES, "maxsize": _MOST_CONNECTIONS}
+    # botocore follows HTTPS_PROXY and NO_PROXY by itself, and urllib3 does not.
+    proxy = None if proxy_bypass(urlsplit(cluster.endpoint).netloc) else getproxies().get("https")
+    pool = urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
     token = ClusterToken(aws, cluster.name)
     return Connection(cluster.endpoint, pool, lambda renew: {"Authorization": f"Bearer {token(renew)}"})
 
