@@ -108,7 +108,11 @@ BEYOND = {
     "json-string": (f'[\n{{"a": "{LONG}"}}]', ":2: one object is larger than"),
     "json-members": (json.dumps({f"a{n}": "x" * 1000 for n in range(200)}), ":1: one object is larger than"),
     "items-of-no-list": (HEAD + "items:\n" + f"- {'x' * 1000}\n" * 90, ":1: one object is larger than"),
-    "anchors-that-stay": (ANCHORED, r":\d+: one object is larger than"),
+    "anchors-that-stay": (
+        ANCHORED,
+        r":\d+: one object is larger than .* that have anchors",
+    ),
+    "anchored-values": (ANCHORED.replace("x" * 1000, str([1] * 10)), r":\d+: one object has more .* that have anchors"),
     "values": (HEAD + f"a: [{'1,' * 2000}1]", ":1: one object has more than"),
     "json-values": (f'{{"a": [{"1," * 2000}1]}}', ":1: one object has more than"),
     "duplicates": (HEAD + "a: 1\n" * 2000, ":1: one object has more than"),

@@ -66,13 +66,14 @@ class _Reader:
         self._anchors: dict[str, tuple[Any, _Lines]] = {}
         # Of the object being read.
         self._began, self._bytes, self._values = spool.first_line, 0, 0
+        self._holds_items = False
         self._duplicates: list[DuplicateKey] = []
         self._next: Callable[[], Any] = yaml.CBaseLoader(self).get_event
 
     def read(self, size: int = BLOCK) -> bytes:
         """For the parser, which would gather a scalar of any length before it gave an event."""
         if self._bytes > limits.LARGEST_OBJECT:
-            raise Unreadable(self._file, self._began, limits.TOO_LARGE)
+            raise self._beyond(limits.TOO_LARGE)
         data = self._spool.read(self._offset, size)
         self._offset += len(data)
         self._bytes += len(data)
@@ -84,7 +85,7 @@ class _Reader:
             if type(event) is yaml.DocumentStartEvent:
                 self._began = line
                 document = self._document(self._next(), 0)
-                self._anchors, self._bytes, self._values = {}, 0, 0
+                self._anchors, self._bytes, self._values, self._holds_items = {}, 0, 0, False
                 if document:
                     yield document
 
@@ -137,6 +138,8 @@ class _Reader:
             # An item with an anchor stays in memory, so it counts towards the size of those that follow.
             if self._anchored == spent[2]:
                 self._bytes, self._values, _ = spent
+            else:
+                self._holds_items = True
             spent = self._bytes, self._values, self._anchored
         self._began = began
 
@@ -145,7 +148,7 @@ class _Reader:
         while type(event := self._next()) is not SequenceEndEvent:
             self._values += 1
             if self._values > limits.MOST_VALUES:
-                raise Unreadable(self._file, self._began, limits.TOO_MANY_VALUES)
+                raise self._beyond(limits.TOO_MANY_VALUES)
             value, own = self._value(event, depth, event.start_mark.line + self._first_line)
             values.append(value)
             lines.append(own)
@@ -159,7 +162,7 @@ class _Reader:
         while type(event := following()) is not MappingEndEvent:
             self._values += 1
             if self._values > limits.MOST_VALUES:
-                raise Unreadable(self._file, self._began, limits.TOO_MANY_VALUES)
+                raise self._beyond(limits.TOO_MANY_VALUES)
             at = event.start_mark.line + first_line
             # Nearly every event is a scalar with no anchor or tag, and a call for each would be a third of the time.
             if type(event) is ScalarEvent and not (event.anchor or event.tag):
@@ -185,6 +188,10 @@ class _Reader:
             else:
                 values[key], lines[key], own[key] = value, where, at
         return values, [line, *lines.values()]
+
+    def _beyond(self, limit: str) -> Unreadable:
+        held = ", counting the items above it that have anchors" if self._holds_items else ""
+        return Unreadable(self._file, self._began, limit + held)
 
     def _repeated(self, key: str, line: int, own: dict[str, int], depth: int) -> None:
         message = f"duplicate key {key}, first used on line {own[key]}"
