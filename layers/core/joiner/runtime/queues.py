@@ -34,6 +34,7 @@ Outcome = NodeClaim | RequeueAfter | None
 
 
 def wake_provision(ctx: Context, delay: float = 0, *, capacity_buffers: Sequence[str] = ()) -> None:
+    delay = min(delay, _LONGEST_DELAY_SECONDS)
     # Dated when it is due, or a pass that ran during the delay would count as having served it.
     hint = ProvisionHint(
         version=1, kind="provision", first_sent=ctx.clock.time() + delay, capacity_buffers=tuple(capacity_buffers)
@@ -50,7 +51,7 @@ def wake_provision_once_settled(ctx: Context) -> None:
     if asked:
         # Every execution environment rounds to the same moment.
         due = math.ceil(due / settle) * settle
-    wake_provision(ctx, min(due - now, _LONGEST_DELAY_SECONDS))
+    wake_provision(ctx, due - now)
     ctx.cache.put(_NEXT_PASS, due, due - now)
 
 

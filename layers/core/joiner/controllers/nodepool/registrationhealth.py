@@ -24,8 +24,6 @@ from joiner.store.provisioning import JoinFailures
 
 CLAIMS_ACCEPTED = "NodeClaimsAccepted"
 _ATTEMPTS = 5
-# SQS's limit.
-_LONGEST_DELAY_SECONDS = 900
 # It does not grow: a refused claim costs nothing, and only another try can show that the cause has gone.
 _PAUSE_AFTER_REFUSAL = timedelta(minutes=1)
 # More than for failed joins, as people do terminate new nodes by hand.
@@ -71,7 +69,7 @@ def failed(ctx: Context, claim: NodeClaim, why: str) -> None:
         ctx, pool, "BackingOff", f"Pausing launches, as nodes keep failing to join. The latest: {why}", warning=True
     )
     if until != before:
-        wake_provision(ctx, min((until - ctx.now()).total_seconds() + 1, _LONGEST_DELAY_SECONDS))
+        wake_provision(ctx, (until - ctx.now()).total_seconds() + 1)
 
 
 def ended_early(ctx: Context, claim: NodeClaim, why: str) -> None:
@@ -91,7 +89,7 @@ def ended_early(ctx: Context, claim: NodeClaim, why: str) -> None:
     if ends != known and ctx.table.swap(ends) and (until := _paused_after_early_ends(ends)):
         message = f"Pausing launches, as nodes keep ending just after they join. The latest: {why}"
         publish(ctx, pool, "BackingOff", message, warning=True)
-        wake_provision(ctx, min((until - now).total_seconds() + 1, _LONGEST_DELAY_SECONDS))
+        wake_provision(ctx, (until - now).total_seconds() + 1)
 
 
 def refused(ctx: Context, pool: NodePool, why: str) -> None:
