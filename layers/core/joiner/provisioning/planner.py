@@ -127,7 +127,7 @@ def within_caps(
     expected = ramp.expected_pods(snapshot, {each.pod.metadata.uid for each in exact.unschedulable})
     if (seated := seated_by_shape(problem, exact, [each.pod for each in expected])) is not problem:
         other = solve_in_time(seated, solver, deadline, effort=effort)
-        # No pod goes without, and no node is launched, only for the sake of the others' shapes.
+        # Shapes must not leave more pods without a place, nor make a pass launch that would not have.
         served = not other.unreached and len(other.unschedulable) <= len(exact.unschedulable)
         if served and (exact.nodes or not other.nodes):
             problem, exact = seated, other
