@@ -128,6 +128,18 @@ def test_a_restored_etcd_is_noticed_even_once_its_versions_have_overtaken(warm, 
     assert warm.read() == ""
 
 
+def test_a_restored_etcd_is_noticed_when_another_functions_barrier_has_taken_the_same_version(warm):
+    restored = Cluster(FakeApiServer(warm.clock).connect(), warm.clock)
+    restored.add("first")
+    assert [bool(restored.read()), restored.read()] == [True, ""]
+    for each, name in ((warm, "lost"), (restored, "made-since")):
+        each.add(name)
+        assert each.read() == ""
+    warm.kube = restored.kube
+
+    assert "another history" in warm.read()
+
+
 @pytest.mark.parametrize("method", ["WATCH", "PATCH"])
 def test_without_a_right_the_pods_are_listed_and_the_watch_is_tried_less_often(server, warm, method):
     refusal = server.refuse("pods", method)
@@ -203,6 +215,14 @@ def test_when_the_list_fails_too_no_older_pods_are_returned(server, warm):
 def test_a_read_that_has_no_time_leaves_the_function_warm(warm):
     with clock.until(Deadline.after(0, warm.clock)), pytest.raises(OutOfTime):
         warm.read()
+    assert warm.read() == ""
+
+
+def test_a_watch_that_the_deadline_ends_leaves_the_function_warm(warm):
+    for number in range(20):
+        warm.add(f"p{number}")
+    with pytest.raises(OutOfTime):
+        warm.watch.read(warm.kube, Deadline.after(0, warm.clock))
     assert warm.read() == ""
 
 

@@ -83,7 +83,7 @@ CALLS_END: ContextVar[Deadline | None] = ContextVar("calls_end", default=None)
 
 @contextmanager
 def until(deadline: Deadline) -> Iterator[None]:
-    """After this time, calls to AWS and the API server raise OutOfTime, between pages and retries too."""
+    """After this time, calls to AWS and the API server raise OutOfTime. One under way gets no answer."""
     outer = CALLS_END.get()
     token = CALLS_END.set(outer if outer and outer.at < deadline.at else deadline)
     try:

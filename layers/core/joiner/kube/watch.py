@@ -43,11 +43,16 @@ class Read(NamedTuple):
     why_listed: str = ""
 
 
+class _Annotations(msgspec.Struct):
+    barrier: str = msgspec.field(default="", name=labels.WATCH_BARRIER)
+
+
 class _Metadata(msgspec.Struct, rename="camel"):
     name: str
     namespace: str
     uid: str
     resource_version: str
+    annotations: _Annotations = msgspec.field(default_factory=_Annotations)
 
 
 class _Object(msgspec.Struct):
@@ -69,6 +74,8 @@ class _Change(NamedTuple):
 
     version: int
     uid: str
+    # The shim's pod keeps its uid in a restored etcd, where another barrier may get the same version.
+    barrier: str
 
 
 class _Known(NamedTuple):
@@ -106,8 +113,7 @@ class PodWatch:
         pods = ClusterPods.by_key(kube.list(Pod, fields=UNFINISHED, keep=True, until=until))
         self._why_unknown = "the shim has no pod"
         if shim := _shim_among(pods):
-            changes = (_change(pod.metadata.resource_version, pod.metadata.uid) for pod in pods)
-            self._known = _Known(pods, max(changes), shim, self._clock.time())
+            self._known = _Known(pods, max(map(_last_change, pods)), shim, self._clock.time())
         return pods
 
     def _catch_up(self, kube: Kube, until: Deadline) -> str:
@@ -118,10 +124,10 @@ class PodWatch:
             barrier = _write_barrier(kube, known.shim)
             if not 0 < known.newest.version < barrier.version:
                 raise KubeError(0, "resource versions have not risen")
-            until = until.within(_LONGEST_WATCH_SECONDS)
+            end = until.within(_LONGEST_WATCH_SECONDS)
             most = max(len(known.pods) // _PODS_FOR_AN_EVENT, _FEWEST_EVENTS)
             # From just before, to see that change again: a restored etcd gives the same versions to other writes.
-            with closing(kube.watch(Pod, UNFINISHED, str(known.newest.version - 1), until)) as lines:
+            with closing(kube.watch(Pod, UNFINISHED, str(known.newest.version - 1), end)) as lines:
                 changed = _parsed(_between(lines, known.newest, barrier, most), known.pods)
         except OutOfTime:
             # A list would fare no better, and what is known still serves the next try.
@@ -131,6 +137,8 @@ class PodWatch:
             if error.status != _EXPIRED:
                 pause = _PAUSES_SECONDS[min(self._failures, len(_PAUSES_SECONDS) - 1)]
                 self._failures, self._paused_until = self._failures + 1, self._clock.time() + pause
+            if until.passed():
+                raise OutOfTime(0, f"the time ran out while watching the pods: {error}") from error
             return str(error)
         # Of two, as in a rollout, the one that has just come is to stay.
         shim = _shim_among(filter(None, changed.values())) or known.shim
@@ -143,9 +151,13 @@ def _shim_among(pods: Iterable[Pod]) -> Pod | None:
     return min(shims, key=lambda pod: pod.deleting, default=None)
 
 
-def _change(version: str, uid: str) -> _Change:
+def _change(version: str, uid: str, barrier: str) -> _Change:
     """Versions are etcd's revisions. One of another form becomes 0, which proves nothing."""
-    return _Change(int(version) if version.isdecimal() else 0, uid)
+    return _Change(int(version) if version.isdecimal() else 0, uid, barrier)
+
+
+def _last_change(pod: Pod) -> _Change:
+    return _change(pod.metadata.resource_version, pod.metadata.uid, pod.annotations.get(labels.WATCH_BARRIER, ""))
 
 
 def _write_barrier(kube: Kube, shim: Pod) -> _Change:
@@ -154,7 +166,7 @@ def _write_barrier(kube: Kube, shim: Pod) -> _Change:
     if written.annotations.get(labels.WATCH_BARRIER) != value:
         # A patch that changes nothing answers with the version of an earlier write.
         raise KubeError(0, "admission has removed the barrier")
-    return _change(written.metadata.resource_version, written.metadata.uid)
+    return _last_change(written)
 
 
 def _between(lines: Generator[bytes, None, None], first: _Change, last: _Change, most: int) -> dict[str, bytes | None]:
@@ -163,7 +175,7 @@ def _between(lines: Generator[bytes, None, None], first: _Change, last: _Change,
     reached = 0
     for count, line in enumerate(lines):
         event, metadata = _decode(line)
-        change = _change(metadata.resource_version, metadata.uid)
+        change = _change(metadata.resource_version, metadata.uid, metadata.annotations.barrier)
         if change.version <= reached or (count == 0 and change != first):
             raise KubeError(0, "the watch tells another history")
         if count > 0:
