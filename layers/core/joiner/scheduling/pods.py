@@ -11,8 +11,8 @@ from joiner.api.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Parsed, Re
 from joiner.api.requirements import NodeSelector, NodeSelectorTerm, Requirement, Requirements
 
 ANY_ADDRESS = "0.0.0.0"
-# Each entry holds its pod, so that no other object can come to have an id that is in its key.
-_known: dict[tuple[int, ...], tuple[Pod, Resources]] = {}
+# Each entry holds the objects whose ids are in its key, so that no other can come to have one.
+_known: dict[tuple[int, ...], tuple[object, Resources]] = {}
 _MOST_KNOWN = 10_000
 # Alternatives: a node must meet one of them.
 Terms = tuple[Requirements, ...]
@@ -55,12 +55,12 @@ def bound_requests(pod: Pod) -> Mapping[str, int]:
     spec, status = pod.spec, pod.status
     if spec.resources or spec.overhead:
         return pod_requests(_while_resizing(pod))
-    statuses = id(status.container_statuses), id(status.init_container_statuses)
-    key = id(spec.containers), id(spec.init_containers), *statuses, status.resize_infeasible
+    parts = spec.containers, spec.init_containers, status.container_statuses, status.init_container_statuses
+    key = *map(id, parts), status.resize_infeasible
     if (found := _known.get(key)) is None:
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
-        found = _known[key] = pod, pod_requests(_while_resizing(pod))
+        found = _known[key] = parts, pod_requests(_while_resizing(pod))
     return found[1]
 
 
