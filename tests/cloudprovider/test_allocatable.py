@@ -12,7 +12,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Origin
 from joiner.cloudprovider.instancetypes import instance_types_for, learn_allocatable
 from joiner.kube import reads
-from joiner.runtime.context import Context
+from joiner.runtime.context import Cache, Context
 from joiner.state.hashes import class_digests
 from tests.support.catalog import node_class, subnets
 from tests.support.context import cold_context
@@ -27,7 +27,7 @@ def a_class(image="ami-2", **spec):
 
 
 @pytest.fixture
-def join(cloud, table, monkeypatch):
+def join(cloud_ctx, monkeypatch):
     numbers = itertools.count()
 
     def join(cpu, launched_from=None, now=None, image="ami-2", by_joiner=True, name=None, size="m5.large"):
@@ -40,7 +40,7 @@ def join(cloud, table, monkeypatch):
         }
         claim = NodeClaim.model_validate({"metadata": metadata, "spec": BARE_NODE, "status": {"imageID": image}})
         status = {"capacity": {"memory": "7700Mi"}, "allocatable": {"memory": "7Gi", "cpu": f"{cpu}m"}}
-        learn_allocatable(cold_context(cloud, table, monkeypatch), claim, Node.model_validate({"status": status}))
+        learn_allocatable(replace(cloud_ctx, cache=Cache()), claim, Node.model_validate({"status": status}))
 
     return join
 

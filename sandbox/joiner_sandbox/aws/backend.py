@@ -27,7 +27,6 @@ shortcuts.take()
 
 # moto is not thread-safe: without this, two conditional writes to DynamoDB can both win.
 _LOCK = threading.RLock()
-_requests = itertools.count(1)
 _accounts = itertools.count(907_314_650_001)
 # moto's Lambda would start Docker containers, its SQS and EKS hand out real AWS host names, and its EventBridge
 # would deliver to queues other than ours.
@@ -77,8 +76,7 @@ class Moto:
                 raise unknown from error
             finally:
                 # For its dashboard, moto keeps every object that it ever made, down to each copy of an item.
-                if next(_requests) % 100 == 0:
-                    reset_model_data()
+                reset_model_data()
         found = {name.lower(): value for name, value in reply.headers.items()}
         kept = {name: found[name.lower()] for name in ("Content-Type", "x-amzn-errortype") if name.lower() in found}
         return Reply(reply.status, kept, reply.body.replace(private, public))
