@@ -16,7 +16,7 @@ from joiner.scheduling.partial import solve_in_time
 from joiner.scheduling.problem import Plan, PlannedNode, Problem, Unschedulable
 from joiner.scheduling.shapes import seated_by_shape
 from joiner.scheduling.static import beside, including
-from joiner.settings import Tuning
+from joiner.settings import Settings, Tuning
 from joiner.state import health
 from joiner.state.snapshot import Snapshot
 
@@ -119,6 +119,11 @@ def within_caps(
     headroom = Headroom.beside(counted, snapshot.supply, tuning).after(0, 0, fixed)
 
     def solver(part: Problem, until: Deadline | None, share: float) -> Plan:
+        if share and isinstance(tuning, Settings) and not tuning.steering:
+            found = solve_capped(replace(part, unsteered=True), headroom, until, effort=share)
+            # Spare room for kube-scheduler must not cost a pod its node.
+            if not (found.unschedulable and _is_bounded(part, headroom)):
+                return found
         return solve_capped(part, headroom, until, effort=share)
 
     exact = solve_in_time(problem, solver, deadline, effort=effort, resume_at=resume_at)
@@ -134,9 +139,12 @@ def within_caps(
     return including(_for_a_ramp(problem, exact, headroom, expected), fixed)
 
 
+def _is_bounded(problem: Problem, headroom: Headroom) -> bool:
+    return min(headroom.nodes, headroom.dollars) < math.inf or any(pool.node_pool.spec.limits for pool in problem.pools)
+
+
 def _for_a_ramp(problem: Problem, exact: Plan, headroom: Headroom, expected: Sequence[Expected]) -> Plan:
-    capped = min(headroom.nodes, headroom.dollars) < math.inf
-    if exact.unschedulable and (capped or any(pool.node_pool.spec.limits for pool in problem.pools)):
+    if exact.unschedulable and _is_bounded(problem, headroom):
         return exact
     roomy = with_room_ahead(problem, exact, expected)
     # The last of a cap is kept for pods that exist: as much must be left as these nodes take.

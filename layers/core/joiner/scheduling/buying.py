@@ -12,12 +12,15 @@ from joiner.scheduling.nodes import DraftNodeClaim
 from joiner.scheduling.packing.masks import lowest, positions
 from joiner.scheduling.packing.model import Bin, Effort, PackingProblem
 from joiner.scheduling.packing.search import pack
+from joiner.scheduling.packing.unsteered import for_kube_scheduler
 from joiner.scheduling.packinginput import Candidate, PackingInput
 from joiner.scheduling.templates import NodeClaimTemplate
 
 # Steps of search. About twelve million take a second.
 _STEPS_PER_POD = 16_000
 _MOST_STEPS = 7_000_000
+# Rehearsing gets so many times the steps of packing.
+_FOR_REHEARSING = 4
 # When limits bind, price only breaks ties between packings that use as much of them.
 _PRICE_WEIGHT = 0.05
 
@@ -26,6 +29,7 @@ class SearchBudget(NamedTuple):
     effort: float
     deadline: Deadline | None
     cutoff: Deadline | None
+    unsteered: bool = False
 
     def for_pods(self, count: int) -> Effort:
         return Effort(self.effort * count * _STEPS_PER_POD, self.deadline, self.cutoff)
@@ -106,7 +110,7 @@ def _buy_packed(
         costs = [
             max(_shares(draft, each).values()) + _PRICE_WEIGHT * each.cost / price for each in packing_input.candidates
         ]
-        packed = _packed(packing_input, costs, budget._replace(effort=budget.effort / 4))
+        packed = _packed(packing_input, costs, budget._replace(effort=budget.effort / 4, unsteered=False))
     before = len(draft.new)
     for candidate, full in packed:
         # Where a limit has been reached, another pool may sell the same.
@@ -121,7 +125,12 @@ def _packed(packing_input: PackingInput, costs: Sequence[float], budget: SearchB
     ranked = sorted(zip(costs, packing_input.candidates, strict=True), key=lambda each: each[0])
     bin_types = [packing_input.bin_type(candidate, cost) for cost, candidate in ranked]
     effort = budget.for_pods(sum(item.count for item in packing_input.items))
-    bins = pack(PackingProblem(packing_input.items, bin_types, effort))
+    steps, problem = effort.left, PackingProblem(packing_input.items, bin_types, effort)
+    bins = pack(problem)
+    rehearsing = budget.unsteered and steps and len(bins) > 1 and not effort.late
+    if rehearsing and (scoring := packing_input.scoring([candidate for _, candidate in ranked])):
+        effort.left = _FOR_REHEARSING * steps
+        bins = for_kube_scheduler(problem, bins, scoring)
     return [(ranked[each.bin_type][1], each) for each in bins]
 
 

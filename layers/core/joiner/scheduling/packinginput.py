@@ -8,17 +8,20 @@ from statistics import median
 from typing import NamedTuple
 
 from joiner.api.clock import Deadline
+from joiner.api.quantity import CPU, MEMORY
 from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.draft import DraftPlan, PodBatch
 from joiner.scheduling.nodes import attainable, required_options_of
 from joiner.scheduling.packing.masks import lowest
 from joiner.scheduling.packing.model import STEERED, Bin, BinType, Item
+from joiner.scheduling.packing.rehearsal import Scoring
 from joiner.scheduling.templates import NodeClaimTemplate
 from joiner.scheduling.topologygroups import TopologyGroup
 
 _UNLIMITED = 2**31
 # A pod's rent is a share of this, so it must not be zero.
 _LEAST_COST = 1e-9
+_SPREAD_BY_DEFAULT = "ReplicaSet", "StatefulSet"
 
 
 class Candidate(NamedTuple):
@@ -107,6 +110,19 @@ class PackingInput:
     def item_numbers(self) -> dict[PodBatch, int]:
         """A batch that no option suits has none."""
         return {batch: number for number, alike in enumerate(self._alike_pods) for batch in alike.batches}
+
+    def scoring(self, candidates: Sequence[Candidate]) -> Scoring | None:
+        """None unless the pods ask for both resources that kube-scheduler ranks nodes by."""
+        if CPU not in self._resources or MEMORY not in self._resources:
+            return None
+        samples = (each.batches[0].constraints.group.sample for each in self._alike_pods)
+        spread = {
+            number
+            for number, pod in enumerate(samples)
+            if not pod.spec.topology_spread_constraints and pod.controller and pod.controller.kind in _SPREAD_BY_DEFAULT
+        }
+        zones = [each.template.index.options[each.option].offering.zone for each in candidates]
+        return Scoring(self._resources.index(CPU), self._resources.index(MEMORY), spread, zones)
 
     def pod_counts(self, full: Bin) -> list[tuple[PodBatch, int]]:
         """Draws on an item's batches in proportion, so that no node needlessly gets all replicas of one workload."""

@@ -218,6 +218,8 @@ class Problem:
     reported_limits: frozenset[ReportedLimit] = frozenset()
     # Preferred affinities and `ScheduleAnyway` spread constraints. A pool's PreferNoSchedule taints still count.
     ignores_preferences: bool = False
+    # kube-scheduler will place the pods as it likes, so new nodes are chosen to suit it.
+    unsteered: bool = False
     # It changes no plan, whichever nodes it has: those that it lacks are looked at one by one.
     index: NodeIndex = field(default_factory=NodeIndex)
     # Once this has passed, solving raises `CutOff`.

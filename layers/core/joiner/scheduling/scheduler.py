@@ -28,7 +28,7 @@ def solve(problem: Problem, *, deadline: Deadline | None = None, effort: float =
 
     `effort` scales that search. With none, new nodes are packed in one pass.
     """
-    prepared, budget = PreparedProblem(problem), SearchBudget(effort, deadline, problem.cutoff)
+    prepared, budget = PreparedProblem(problem), SearchBudget(effort, deadline, problem.cutoff, problem.unsteered)
     attempt = _Attempt(prepared, budget, scarce=False)
     if not attempt.place(prepared.groups):
         # Limits have left pods over. So who goes first matters, and a pod may count on another only once it has a node.
