@@ -2,6 +2,7 @@
 
 import json
 import random
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -100,6 +101,17 @@ def test_a_warm_read_is_one_patch_and_one_watch_and_keeps_what_has_not_changed(s
     assert ["watch=true" in each for each in server.reads] == [True]
     assert after[0] is before[0]
     assert after[1].annotations != before[1].annotations
+
+
+def test_a_listed_pod_is_let_go_once_the_watch_has_seen_it_end(warm):
+    pods, _ = warm.watch.read(warm.kube, Deadline.after(60, warm.clock))
+    (ended,) = (weakref.ref(pod) for pod in pods if pod.name == "first")
+    warm.kube.delete(ended())
+    del pods
+
+    warm.watch.read(warm.kube, Deadline.after(60, warm.clock))
+
+    assert ended() is None
 
 
 def test_a_cache_that_lags_is_not_taken_for_a_quiet_cluster(server, warm):

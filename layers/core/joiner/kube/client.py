@@ -3,7 +3,7 @@
 import builtins
 import json
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ from joiner.api.clock import CALLS_END, SYSTEM_CLOCK, Clock, Deadline
 from joiner.api.cluster import ClusterInfo
 from joiner.api.ids import RANDOM_IDS
 from joiner.aws.client import Aws
-from joiner.kube.connection import Connection, through_eks, through_kubeconfig
+from joiner.kube.connection import Connection, body_of, through_eks, through_kubeconfig
 from joiner.kube.errors import Conflict, KubeError, NotFound, OutOfTime, Unanswered, Unreachable, error_for
 from joiner.kube.pages import Listing, OnUnreadable, parse
 
@@ -101,6 +101,11 @@ class Kube:
         if keep:
             self._kept[kind] = listing.by_content
         return listing.items
+
+    def keep_only(self, kind: type[T], current: Iterable[T]) -> None:
+        """Lets go of the other objects that a list with `keep` has kept."""
+        ids = set(map(id, current))
+        self._kept[kind] = {content: each for content, each in self._kept.get(kind, {}).items() if id(each) in ids}
 
     def list_if_served(self, kind: type[T]) -> builtins.list[T]:
         """Without its CRD there can be none of a kind."""
@@ -202,7 +207,7 @@ class Kube:
             timeout = _timeout(method, path)
             try:
                 response = self._connection.send(method, url, headers, body, timeout)
-                data: bytes = response.read()
+                data = body_of(response)
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 # Lambda drops idle connections while frozen. Every write here is safe to repeat once.
                 if attempt > 1 or ((end := CALLS_END.get()) and end.passed()):

@@ -16,7 +16,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.surge import Detached
 from joiner.kube.errors import KubeError, Unreadable
 from joiner.kube.partial import shallow, without_faults
-from joiner.kube.sharing import Replicas, share_field_names
+from joiner.kube.sharing import Replicas, declared, share_field_names
 
 T = TypeVar("T", bound=KubeObject)
 OnUnreadable = Callable[[Json, ValidationError], None]
@@ -70,7 +70,8 @@ class Listing(Generic[T]):
     def _parse(self, data: bytes) -> T:
         if self._kind is Pod:
             return cast(T, self.replicas.parse(data, partial(_parse_whole, Pod)))
-        item = _parse_whole(self._kind, data)
+        # Most of a node is the list of its images.
+        item = _parse_whole(self._kind, declared(Node, data) if self._kind is Node else data)
         if self._kind in (Node, NodeClaim):
             share_field_names(item)
         return item

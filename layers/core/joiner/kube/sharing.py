@@ -5,6 +5,8 @@ The models are frozen, so only the memory shows that they share parts.
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+from itertools import compress
+from operator import attrgetter, eq
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -27,6 +29,7 @@ _ALIKE = {
     ),
     "status": ("container_statuses", "init_container_statuses"),
 }
+_VALUES = {part: attrgetter(*fields) for part, fields in _ALIKE.items()}
 # `PodStatus` drops these once they are true, so they need not be validated first.
 _STAGES = [msgspec.Raw(f'"{each}"') for each in ("PodReadyToStartContainers", "Initialized", "ContainersReady")]
 _TRUE = msgspec.Raw('"True"')
@@ -36,9 +39,9 @@ _TRUE = msgspec.Raw('"True"')
 def _unparsed(annotation: Any) -> Any:
     """A type for msgspec with a model's fields and no others, whose values stay as the bytes that were sent."""
     if isinstance(annotation, type) and issubclass(annotation, Model):
-        declared: dict[str, Any] = annotation.model_fields
-        fields = [(name, _unparsed(each.annotation), msgspec.UNSET) for name, each in declared.items()]
-        aliases = {name: each.alias or name for name, each in declared.items()}
+        own: dict[str, Any] = annotation.model_fields
+        fields = [(name, _unparsed(each.annotation), msgspec.UNSET) for name, each in own.items()]
+        aliases = {name: each.alias or name for name, each in own.items()}
         return msgspec.defstruct(annotation.__name__, fields, rename=aliases, gc=False)
     if (arguments := get_args(annotation)) and (inner := _unparsed(arguments[0])) is not msgspec.Raw:
         if get_origin(annotation) is tuple:
@@ -46,6 +49,14 @@ def _unparsed(annotation: Any) -> Any:
         if arguments[1:] == (type(None),):
             return inner | None
     return msgspec.Raw
+
+
+def declared(kind: type[Model], data: bytes) -> bytes:
+    """The JSON without the fields that the model would drop. msgspec skips them far sooner than pydantic does."""
+    try:
+        return msgspec.json.encode(msgspec.json.decode(data, type=_unparsed(kind)))
+    except (msgspec.DecodeError, RecursionError):
+        return data
 
 
 class Replicas:
@@ -88,10 +99,13 @@ def _beside(sent: Any, sent_before: Any, replica: Pod) -> Pod | None:
     for part, fields in _ALIKE.items():
         ours, theirs = getattr(sent, part), getattr(sent_before, part)
         if ours and theirs:
-            same[part] = [each for each in fields if getattr(ours, each) == getattr(theirs, each)]
+            values = _VALUES[part]
+            same[part] = [*compress(fields, map(eq, values(ours), values(theirs)))]
             rest[part] = msgspec.structs.replace(ours, **dict.fromkeys(same[part], msgspec.UNSET))
     if (status := rest.get("status")) and status.conditions:
         status.conditions = [each for each in status.conditions if each.type not in _STAGES or each.status != _TRUE]
+    if (spec := rest.get("spec")) and spec.volumes:
+        spec.volumes = [each for each in spec.volumes if _may_have_claim(each)]
     try:
         pod = Pod.model_validate_json(msgspec.json.encode(msgspec.structs.replace(sent, **rest)))
     except ValidationError:
@@ -102,25 +116,32 @@ def _beside(sent: Any, sent_before: Any, replica: Pod) -> Pod | None:
     for part, shared in same.items():
         _share(getattr(pod, part), getattr(replica, part), shared)
     for new, old in zip((pod, *pod.status.conditions), (replica, *replica.status.conditions), strict=False):
-        _share(new, old, [])
+        _share_given(new, old)
     return pod
+
+
+def _may_have_claim(sent: Any) -> bool:
+    return sent.persistent_volume_claim is not msgspec.UNSET or sent.ephemeral is not msgspec.UNSET
 
 
 def _share(new: Model, old: Model, fields: list[str]) -> None:
     """Gives `new` these fields of `old`, and its set of the fields that were given too, if that is equal."""
-    ours, theirs, given = vars(new), vars(old), old.__pydantic_fields_set__
+    ours, theirs = new.__dict__, old.__dict__
     for field in fields:
         ours[field] = theirs[field]
-    own = new.__pydantic_fields_set__
-    own |= given.intersection(fields)
-    if own == given:
+    new.__pydantic_fields_set__.update(old.__pydantic_fields_set__.intersection(fields))
+    _share_given(new, old)
+
+
+def _share_given(new: Model, old: Model) -> None:
+    if new.__pydantic_fields_set__ == (given := old.__pydantic_fields_set__):
         object.__setattr__(new, "__pydantic_fields_set__", given)
 
 
 def _shrunk(pod: Pod) -> Pod:
     # Only a volume with a claim bears on where a pod runs, and every pod has another, for its token.
-    claimed = (each for each in pod.spec.volumes if each.persistent_volume_claim or each.ephemeral)
-    vars(pod.spec)["volumes"] = tuple(claimed)
+    if volumes := pod.spec.volumes:
+        vars(pod.spec)["volumes"] = tuple(each for each in volumes if each.persistent_volume_claim or each.ephemeral)
     return pod
 
 
@@ -129,8 +150,14 @@ def share_field_names(model: Model) -> None:
     object.__setattr__(model, "__pydantic_fields_set__", _set_of(frozenset(model.__pydantic_fields_set__)))
     for value in vars(model).values():
         for each in value if type(value) is tuple else (value,):
-            if hasattr(each, "__pydantic_fields_set__"):
+            kind: type = type(each)
+            if _is_model(kind):
                 share_field_names(each)
+
+
+@cache
+def _is_model(kind: type) -> bool:
+    return issubclass(kind, Model)
 
 
 @lru_cache(maxsize=1024)

@@ -33,6 +33,8 @@ _LIST_EVERY_SECONDS = 3600
 # Events are not compressed, so beyond some share of the pods a list is cheaper.
 _PODS_FOR_AN_EVENT = 5
 _FEWEST_EVENTS = 200
+# The share of pods that may be in memory twice, as listed and as watched.
+_MOST_OUTDATED = 0.05
 # How long only to list, after each of a run of failures.
 _PAUSES_SECONDS = (0, 60, 300, 600)
 
@@ -91,6 +93,8 @@ class PodWatch:
         self._known: _Known | None = None
         self._why_unknown = "the function is cold"
         self._failures, self._paused_until = 0, 0.0
+        # How many pods have changed since the client last let go of those that it had listed.
+        self._outdated = 0
 
     def read(self, kube: Kube, until: Deadline) -> Read:
         """The unfinished pods at one moment since this call began, in the order of their keys."""
@@ -143,6 +147,10 @@ class PodWatch:
         # Of two, as in a rollout, the one that has just come is to stay.
         shim = _shim_among(filter(None, changed.values())) or known.shim
         self._known, self._failures = _Known(known.pods.after(changed), barrier, shim, known.listed_at), 0
+        self._outdated += len(changed)
+        if self._outdated > len(known.pods) * _MOST_OUTDATED:
+            kube.keep_only(Pod, self._known.pods)
+            self._outdated = 0
         return ""
 
 
