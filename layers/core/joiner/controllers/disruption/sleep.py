@@ -16,7 +16,7 @@ from joiner.controllers.node.sleep import delete_pods, evict_pods, next_wave, wa
 from joiner.controllers.nodepool.status import read_supply
 from joiner.disruption.sleep import LONGEST_WAIT, Sleeper, end_of_grace, sleep_mark, sleepers
 from joiner.kube import reads
-from joiner.kube.errors import Conflict, NotFound, OutOfTime
+from joiner.kube.errors import Conflict, NotFound, OutOfTime, Unanswered
 from joiner.parallel import in_parallel
 from joiner.runtime import cluster
 from joiner.runtime.context import Context
@@ -95,7 +95,9 @@ def _mark(ctx: Context, sleeper: Sleeper) -> NodeClaim | None:
         except (Conflict, NotFound):
             claim = ctx.kube.get(NodeClaim, claim.name)
         except NOT_ADMITTED as error:
-            report_refusal(ctx, claim, error)
+            # A write that the duty's own deadline has cut off says nothing about admission.
+            if not (isinstance(error, Unanswered) and ctx.seconds_left() <= 0):
+                report_refusal(ctx, claim, error)
             break
     return None
 
