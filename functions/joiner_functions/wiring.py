@@ -45,7 +45,8 @@ def _environment() -> Context:
     settings = Settings()
     logger.append_keys(cluster=settings.cluster_name)
     metrics.set_default_dimensions(cluster=settings.cluster_name)
-    aws = Aws(settings.region)
+    # botocore takes longer to check a launch's hundreds of fields than to sign and send them.
+    aws = Aws(settings.region, validates=False)
     return Context(
         settings=settings,
         clock=SYSTEM_CLOCK,

@@ -86,7 +86,8 @@ class KubeObject(Model):
 
     @property
     def key(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+        meta = self.metadata
+        return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
     @property
     def labels(self) -> dict[str, str]:

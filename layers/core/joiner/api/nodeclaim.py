@@ -80,7 +80,7 @@ class NodeClaim(CustomResource):
     @property
     def pool_name(self) -> str | None:
         """None for a claim that was made without a pool."""
-        return self.labels.get(labels.NODE_POOL)
+        return self.metadata.labels.get(labels.NODE_POOL)
 
     @property
     def instance_id(self) -> str | None:

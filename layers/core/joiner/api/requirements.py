@@ -152,7 +152,11 @@ class Requirements:
         return requirement is None or requirement.allows(value)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        return all(each.allows(labels.get(key)) for key, each in self._by_key.items())
+        # A loop takes half of a generator's time, and a launch asks this of every type.
+        for key, each in self._by_key.items():  # noqa: SIM110
+            if not each.allows(labels.get(key)):
+                return False
+        return True
 
     def on(self, keys: frozenset[str]) -> "Requirements":
         return Requirements(each for each in self if each.key in keys)

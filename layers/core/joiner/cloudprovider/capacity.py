@@ -29,11 +29,10 @@ T = TypeVar("T", bound=Item)
 def free_addresses(ctx: Context, node_class: EC2NodeClass) -> FreeAddresses:
     """Other functions' launches may take a minute to show. Empty if there are no counts."""
 
-    def load() -> FreeAddresses:
-        stored = ctx.table.get(SubnetAddresses, node_class.name)
-        return stored.free if stored else {}
+    def load() -> SubnetAddresses:
+        return ctx.table.get(SubnetAddresses, node_class.name) or SubnetAddresses(free={})
 
-    return ctx.cache.fetch(("addresses", node_class.name), ctx.settings.discovery_cache_seconds, load)
+    return ctx.cache.fetch(("addresses", node_class.name), ctx.settings.discovery_cache_seconds, load).free
 
 
 def free_capacity(ctx: Context, node_class: EC2NodeClass) -> FreeCapacity:
@@ -84,8 +83,9 @@ def note_launch(
         return SubnetAddresses(free=left | dict.fromkeys(full, 0))
 
     if (launched or full) and len(node_class.status.subnets) > 1:
-        update_count(ctx, SubnetAddresses, node_class.name, fewer_addresses)
-        ctx.cache.drop(("addresses", node_class.name))
+        cached = ("addresses", node_class.name)
+        counted = update_count(ctx, SubnetAddresses, node_class.name, fewer_addresses, ctx.cache.get(cached))
+        ctx.cache.put(cached, counted, ctx.settings.discovery_cache_seconds)
     # The instances of one request share their reservation and group.
     place = launched[0].place if launched else {}
     if reservation := place.get(labels.RESERVATION_ID):
@@ -103,8 +103,10 @@ def _joined(ctx: Context, old: GroupMembers, launched: Sequence[LaunchedInstance
     return old.model_copy(update={"by_zone": dict(by_zone), "chosen_zone": launched[0].zone, "chosen_until": until})
 
 
-def update_count(ctx: Context, kind: type[T], key: str, change: Callable[[T | None], T | None]) -> None:
-    """As `Table.update`, but a count that is the same is written only to keep it from expiring."""
+def update_count(
+    ctx: Context, kind: type[T], key: str, change: Callable[[T | None], T | None], seen: T | None = None
+) -> T | None:
+    """As `Table.update`, but a count that is the same is written only to keep it from expiring. Returns the count."""
 
     def worth_writing(old: T | None) -> T | None:
         new = change(old)
@@ -114,4 +116,5 @@ def update_count(ctx: Context, kind: type[T], key: str, change: Callable[[T | No
         return new.model_copy(update={"expires": ctx.now() + _KEPT_FOR})
 
     with _WRITING:
-        ctx.table.update(kind, key, worth_writing, attempts=_WRITE_ATTEMPTS)
+        update = ctx.table.update(kind, key, worth_writing, attempts=_WRITE_ATTEMPTS, seen=seen)
+    return update.new if update.written else update.old

@@ -17,6 +17,7 @@ from joiner.aws import fleet
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
 from joiner.aws.instances import Instance
 from joiner.catalog.offerings import asks_for_dedicated
+from joiner.catalog.types import InstanceType
 from joiner.cloudprovider import capacity, retries
 from joiner.cloudprovider.instancetypes import instance_types_for
 from joiner.cloudprovider.launchtemplates import forget_templates, prepare_launch
@@ -52,9 +53,11 @@ class _Overtaken(Exception):
     """Another invocation wrote the record first."""
 
 
-def start(ctx: Context, claims: Sequence[NodeClaim], node_class: EC2NodeClass) -> Launch | None:
-    """The first try for claims that this invocation has just created."""
-    return _Attempt(ctx, Launch(key=claims[0].labels[labels.LAUNCH_ID]), claims, node_class).run()
+def start(
+    ctx: Context, claims: Sequence[NodeClaim], node_class: EC2NodeClass, offered: Sequence[InstanceType] = ()
+) -> Launch | None:
+    """The first try for claims that this invocation has just created. The class's types are read unless `offered`."""
+    return _Attempt(ctx, Launch(key=claims[0].labels[labels.LAUNCH_ID]), claims, node_class).run(offered)
 
 
 def resume(ctx: Context, launch_id: str, record: Launch | None) -> Launch | None:
@@ -87,7 +90,7 @@ class _Attempt:
         since = record.in_doubt_since and max(record.in_doubt_since, record.last_unanswered or 0)
         self._describe_caught_up = since is not None and ctx.clock.time() > since + ctx.settings.consistency_seconds
 
-    def run(self) -> Launch | None:
+    def run(self, offered: Sequence[InstanceType] = ()) -> Launch | None:
         try:
             nothing_to_replay = self._record.in_doubt_since is not None and self._record.request is None
             # AWS does not say how long it remembers a token, so after an outage the tag comes first.
@@ -98,19 +101,21 @@ class _Attempt:
                 return self._record
             on_hosts = self._class is not None and self._class.spec.host_resource_group_terms
             for _ in range(_TRIES_ON_HOSTS if on_hosts else 2):
-                if not self._try():
+                if not self._try(offered):
                     break
+                # EC2's answer may have outdated them.
+                offered = ()
         except _Overtaken:
             return None
         return self._record
 
-    def _try(self) -> bool:
+    def _try(self, offered: Sequence[InstanceType]) -> bool:
         """Returns whether to try again at once, as after a template was deleted behind the cache's back."""
         doubt, unanswered = self._record.in_doubt_since, self._record.last_unanswered
         request, names = self._record.request, self._record.claims
         if request is None:
             names = tuple(sorted(claim.name for claim in self._claims if not claim.deleting))
-            if (request := self._prepare(names)) is None:
+            if (request := self._prepare(names, offered)) is None:
                 return False
         elif shift := self._shift_against(request):
             # A replay must be exact, and would launch there if the first call never arrived.
@@ -151,7 +156,7 @@ class _Attempt:
                 return False
         return True
 
-    def _prepare(self, names: Sequence[str]) -> LaunchRequest | None:
+    def _prepare(self, names: Sequence[str], offered: Sequence[InstanceType]) -> LaunchRequest | None:
         if not names:
             self._give_up("the claim was deleted before it launched")
         elif self._class is None or not self._class.ready or self._class.deleting:
@@ -159,7 +164,8 @@ class _Attempt:
         else:
             try:
                 claim = self._claims[0]
-                offered = instance_types_for(self._ctx, self._class, dedicated=asks_for_dedicated(claim.requirements))
+                if (dedicated := asks_for_dedicated(claim.requirements)) or not offered:
+                    offered = instance_types_for(self._ctx, self._class, dedicated=dedicated)
                 types = current_shifts(self._ctx).named_by([self._class]).outside(offered)
                 return prepare_launch(
                     self._ctx, claim, self._class, overlaid(self._ctx, claim, types), self._record.key, len(names)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 from joiner.api.messages import DisruptionProposal, ProvisionHint
-from joiner.controllers.disruption.sleep import begin_sleep
-from joiner.controllers.nodeoverlay import publish_overlays
 from joiner.controllers.nodepool.status import read_supply
 from joiner.controllers.provisioning.provisioner import launch_new, scale_up
 from joiner.kube.errors import OutOfTime, Unreachable
@@ -18,10 +16,14 @@ _WRITE_MARGIN_SECONDS = 10
 
 def handle(ctx: Context, message: ProvisionHint | DisruptionProposal) -> None:
     _serve(ctx, message)
-    # After the pass, which pods may be waiting for.
+    # After the pass, which pods may be waiting for. So are the imports.
     if isinstance(message, ProvisionHint) and message.node_overlays and not message.hops:
+        from joiner.controllers.nodeoverlay import publish_overlays
+
         publish_overlays(ctx, read_supply(ctx))
     if isinstance(message, ProvisionHint) and message.node_pools and not message.hops:
+        from joiner.controllers.disruption.sleep import begin_sleep
+
         begin_sleep(replace(ctx, deadline=ctx.deadline.earlier_by(_WRITE_MARGIN_SECONDS)))
 
 

@@ -115,19 +115,26 @@ def read_snapshot(
     known_claims: Sequence[NodeClaim],
     until: Deadline | None = None,
     read_pods: Callable[[], Sequence[Pod]] | None = None,
+    *,
+    only_to_plan: bool = False,
 ) -> Snapshot:
-    """The claims were read first, so a node can only be further along than its claim says."""
+    """The claims were read first, so a node can only be further along than its claim says.
+
+    One that is `only_to_plan` launches may lack the disruption budgets, so it must never choose a node to remove.
+    """
     nodes = kube.list(Node, keep=True, until=until)
     # One read is one moment, so no pod shows as both pending and bound, or as neither.
     pods = read_pods() if read_pods else kube.list(Pod, fields=UNFINISHED, keep=True, until=until)
+    # A plan asks of the budgets only which pods will leave a deleted node.
+    budgeted = not only_to_plan or any(each.metadata.deletion_timestamp for each in (*known_claims, *nodes))
     found = Snapshot(
         now=now,
         supply=supply,
         claims=known_claims,
         nodes=nodes,
         pods=ClusterPods.of(pods),
-        daemon_sets=kube.list(DaemonSet),
-        disruption_budgets=kube.list(PodDisruptionBudget),
+        daemon_sets=kube.list(DaemonSet, keep=True),
+        disruption_budgets=kube.list(PodDisruptionBudget) if budgeted else (),
     )
     return with_what_pods_need(kube, found)
 

@@ -29,7 +29,7 @@ MAX_TEMPLATES = 5
 _FLEET_MAX_TEMPLATES = 50
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class _Option:
     instance_type: InstanceType
     offering: Offering
@@ -126,22 +126,29 @@ def _options(
     requirements = claim.requirements & Requirements.from_labels(claim.labels)
     of_type, of_offering = requirements.on(labels.INSTANCE_TYPE_LABELS), requirements.on(labels.OFFERING_LABELS)
     image_for, subnets = image_chooser(node_class.status.amis), roomiest(node_class.status.subnets, free)
+    # The plan has named a few dozen types of a thousand.
+    named = of_type.get(labels.INSTANCE_TYPE)
+    if named and named.only is not None:
+        types = [each for each in types if each.name in named.only]
     suitable = [
         (each, image_id)
         for each in types
-        if of_type.allows(labels.INSTANCE_TYPE, each.name)
-        and of_type.matches(each.labels)
+        if of_type.matches(each.labels)
         and fits(claim.spec.resources.requests, each.allocatable)
         and (image_id := image_for(each))
     ]
     if not suitable:
         raise NoOffering("no instance type meets the claim's requirements and requests and has an image in its class")
     efa = bool(claim.spec.resources.requests.get(EFA)) and not efa_only_count(node_class.spec)
+    # Thousands of offerings share a few maps of labels.
+    places = {id(offering.labels): offering for each, _ in suitable for offering in each.offerings}
+    allowed = {key: subnets.get(each.zone) for key, each in places.items() if of_offering.matches(each.labels)}
     options = [
-        _Option(each, offering, shape_of(each, efa=efa), subnets[offering.zone], image_id)
+        _Option(each, offering, shape, subnet_id, image_id)
         for each, image_id in suitable
+        for shape in [shape_of(each, efa=efa)]
         for offering in each.offerings
-        if offering.available and offering.zone in subnets and of_offering.matches(offering.labels)
+        if offering.available and (subnet_id := allowed.get(id(offering.labels)))
     ]
     if not options:
         raise NoOffering(

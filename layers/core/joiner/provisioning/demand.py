@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import TypeVar
 
-from joiner.api import devices, labels
+from joiner.api import labels
 from joiner.api.base import KubeObject
 from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
@@ -14,7 +14,6 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodepool import NodePool
 from joiner.api.quantity import Resources, fits, largest, subtract, total
 from joiner.api.records import Placement
-from joiner.api.reservation import has_cordon, lasting_taints
 from joiner.api.trial import is_trial
 from joiner.catalog.types import InstanceType
 from joiner.launch.registration import as_registered
@@ -28,6 +27,7 @@ from joiner.settings import Tuning
 from joiner.state.eviction import Departures
 from joiner.state.health import is_booting, is_new
 from joiner.state.kept_taints import kept_taints
+from joiner.state.room import room_on
 from joiner.state.snapshot import Snapshot, StateNode, initialized_at, is_marked_for_deletion
 from joiner.state.supply import Supply
 
@@ -222,19 +222,20 @@ def _charged_to(node: Node | None, snapshot: Snapshot) -> Sequence[Pod]:
     return [*bound, *nominated] if nominated else bound
 
 
-def _running(node: Node, claim: NodeClaim | None, snapshot: Snapshot) -> ExistingNode:
-    name, pods = (claim or node).name, _charged_to(node, snapshot)
-    cordoned = (node.spec.unschedulable and not has_cordon(node)) or snapshot.supply.shifts.holding(claim, node)
-    schedulable = node.ready and not (cordoned or node.deleting or snapshot.doubt_about(node, claim))
-    room = devices.allocatable(claim, node, pods) if claim else node.status.allocatable
-    return ExistingNode(name, node.labels, lasting_taints(node), room, pods, schedulable=schedulable)
+def _running(node: Node, state_node: StateNode | None, snapshot: Snapshot) -> ExistingNode:
+    claim, shifts = state_node.claim if state_node else None, snapshot.supply.shifts
+    known = state_node.room if state_node and not snapshot.nominated_to(node) else None
+    room = known or room_on(node, claim, _charged_to(node, snapshot))
+    if (shifts.active and shifts.holding(claim, node)) or (snapshot.set_aside and snapshot.doubt_about(node, claim)):
+        return replace(room, schedulable=False)
+    return room
 
 
 def _room_on(state_node: StateNode, snapshot: Snapshot) -> ExistingNode:
     claim, node, supply = state_node.claim, state_node.node, snapshot.supply
-    if not is_booting(claim):
+    if state_node.initialized_at or not is_booting(claim):
         if node:
-            return _running(node, claim, snapshot)
+            return _running(node, state_node, snapshot)
         return ExistingNode(claim.name, claim.labels, claim.spec.taints, {}, (), schedulable=False)
     known, room = claim.labels, claim.status.allocatable
     if not claim.status.provider_id and (placement := Placement.if_readable(claim)):

@@ -20,7 +20,8 @@ def nominated(snapshot: Snapshot) -> dict[str, list[str]]:
 
 def being_steered(pods: Iterable[Pod], claims: Iterable[NodeClaim], now: datetime) -> set[str]:
     """The UIDs of the pods that wait only for the seconds in which a drain steers its workloads' new pods."""
-    records = (record for claim in claims if (record := Steering.if_readable(claim)) and record.is_active(now))
+    draining = (claim for claim in claims if Steering.ANNOTATION in claim.metadata.annotations)
+    records = (record for claim in draining if (record := Steering.if_readable(claim)) and record.is_active(now))
     owners = {each.owner for record in records for each in record.successors}
     if not owners:
         return set()

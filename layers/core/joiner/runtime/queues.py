@@ -13,6 +13,7 @@ from joiner.runtime.context import Context
 _CLAIMS_PER_MESSAGE = 5
 # Lambda's loop detection is off for these queues, so the hops are bounded here. The sweep starts afresh each minute.
 _MOST_HOPS = 60
+_SOON_SECONDS = 4
 # SQS's limit.
 _LONGEST_DELAY_SECONDS = 900
 _NEXT_PASS = "pass-once-settled"
@@ -69,9 +70,11 @@ def send_again(ctx: Context, message: ProvisionHint | DisruptionProposal, delay:
     """For one that `provision` could not serve yet."""
     if message.hops < _MOST_HOPS:
         again = message.model_copy(update={"hops": message.hops + 1})
-        ctx.queues.send(
-            ctx.settings.provisioning_queue_url, again, delay or ctx.ids.whole_jitter(1, 1 + message.hops // 5)
-        )
+        longest = 1 + message.hops // 5
+        if isinstance(message, ProvisionHint):
+            # Whichever hint comes first serves them all, so those that keep losing can soon spread out.
+            longest = max(longest, min(1 + message.hops, _SOON_SECONDS))
+        ctx.queues.send(ctx.settings.provisioning_queue_url, again, delay or ctx.ids.whole_jitter(1, longest))
 
 
 def wake_lifecycle(ctx: Context, claims: Sequence[str], delay: float = 0) -> None:

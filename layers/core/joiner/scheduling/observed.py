@@ -20,7 +20,7 @@ def newest_daemon_pods(daemon_sets: Iterable[DaemonSet], pods: ClusterPods) -> d
     uids = {each.key: each.metadata.uid for each in daemon_sets}
     found: dict[str, _DaemonPod] = {}
     for each in chain.from_iterable(pods.each(_daemon_pods)) if uids else ():
-        if uids.get(each.owner) in ("", each.owner_uid) and each.rank <= found.get(each.owner, each).rank:
+        if each.rank <= found.get(each.owner, each).rank and uids.get(each.owner) in ("", each.owner_uid):
             found[each.owner] = each
     return {key: each.pod for key, each in found.items()}
 

@@ -65,7 +65,7 @@ class ClusterPods(list[Pod]):
 
     def after(self, changes: Mapping[str, Pod | None]) -> Self:
         """A copy with these pods, by key, added, replaced or, for None, removed."""
-        pods, arrivals = list(self), defaultdict[str, list[Pod]](list)
+        pods, arrivals = type(self)(self, {}, self.nodeless), defaultdict[str, list[Pod]](list)
         for key, new in changes.items():
             index, old = bisect_left(pods, key, key=_KEY), self.find(key)
             pods[index : index + (old is not None)] = [new] if new else []
@@ -78,8 +78,9 @@ class ClusterPods(list[Pod]):
             stayed = (pod for pod in found.pop(name, ()) if pod.key not in changes)
             if now := sorted((*stayed, *arrived), key=_KEY):
                 found[name] = Residents(now)
-        nodeless = found.pop("", Residents())
-        return type(self)(pods, found, nodeless)
+        pods.nodeless = found.pop("", Residents())
+        pods.by_node = found
+        return pods
 
 
 def _node_of(pod: Pod) -> str:

@@ -61,7 +61,7 @@ def throttles(snapshot: Snapshot) -> dict[str, LaunchThrottle]:
     for name, pool in snapshot.supply.pools.items():
         own, registration = state_nodes.get(name, ()), pool.status.condition(REGISTRATION_HEALTHY)
         failing = registration is not None and registration.status == "False"
-        if not failing and all(each.node.ready if each.node else not each.initialized_at for each in own):
+        if not failing and all(each.ready if each.node else not each.initialized_at for each in own):
             continue
         staying = [state_node for state_node in own if not state_node.deleting]
         # What ails a shifted zone's nodes is known, and says nothing against a launch elsewhere.

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
@@ -18,12 +18,14 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption
 from joiner.api.sleep import ASLEEP
 from joiner.scheduling.observed import newest_daemon_pods
+from joiner.scheduling.problem import ExistingNode
 from joiner.scheduling.residents import ClusterPods, Residents
 from joiner.state.protection import Protections
+from joiner.state.room import room_on
 from joiner.state.supply import Supply
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StateNode:
     """A claim, with its node once that has joined."""
 
@@ -32,27 +34,39 @@ class StateNode:
     pods: Sequence[Pod]
     # Those of the pods that are stopping, and will need room again once they have.
     returning: Sequence[Pod] = ()
+    # A pass asks these of every node, many times.
+    name: str = field(init=False)
+    initialized_at: datetime | None = field(init=False)
+    ready: bool = field(init=False)
+    deleting: bool = field(init=False)
+    marked_for_deletion: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        claim = self.claim
+        deleting = claim.deleting or (self.node is not None and self.node.deleting)
+        marked = deleting or is_marked_for_deletion(claim)
+        vars(self).update(
+            name=claim.name,
+            initialized_at=initialized_at(claim),
+            ready=self.node is not None and self.node.ready,
+            deleting=deleting,
+            marked_for_deletion=marked,
+        )
 
     @classmethod
     def at(cls, now: datetime, claim: NodeClaim, node: Node | None, pods: Sequence[Pod]) -> Self:
         deleted = Residents.of(pods).derived(_deleted)
         return cls(claim, node, pods, [pod for pod in deleted if pod.is_stopping(now) and pod.is_stateful])
 
-    @property
-    def name(self) -> str:
-        return self.claim.name
+    def is_made_of(self, claim: NodeClaim, node: Node | None, pods: Sequence[Pod]) -> bool:
+        """Whether `at` would give the same for these, at any time. None of them is ever changed in place."""
+        same = self.claim is claim and self.node is node and self.pods is pods
+        return same and not Residents.of(pods).derived(_deleted)
 
-    @property
-    def initialized_at(self) -> datetime | None:
-        return initialized_at(self.claim)
-
-    @property
-    def deleting(self) -> bool:
-        return self.claim.deleting or (self.node is not None and self.node.deleting)
-
-    @property
-    def marked_for_deletion(self) -> bool:
-        return self.deleting or is_marked_for_deletion(self.claim)
+    @cached_property
+    def room(self) -> ExistingNode | None:
+        """What its node says of itself."""
+        return room_on(self.node, self.claim, self.pods) if self.node else None
 
     @property
     def protected(self) -> bool:
@@ -101,6 +115,8 @@ class Snapshot:
     storage_classes: Sequence[StorageClass] = ()
     csi_nodes: Sequence[CSINode] = ()
     runtime_classes: Sequence[RuntimeClass] = ()
+    # The `state_nodes` of an earlier snapshot. Those that are made of the same objects serve again.
+    earlier: Mapping[str, StateNode] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def cluster_pods(self) -> ClusterPods:
@@ -168,16 +184,19 @@ class Snapshot:
     def state_nodes(self) -> Mapping[str, StateNode]:
         # By instance id: a new instance can inherit a dead one's address, and so its node name.
         nodes = {instance_id: node for node in self.nodes if (instance_id := node.instance_id)}
-        joined = ((claim, nodes.get(claim.instance_id or "")) for claim in self.claims)
-        return {
-            claim.name: StateNode.at(self.now, claim, node, self.pods_by_node.get(node.name, ()) if node else ())
-            for claim, node in joined
-        }
+        found, by_node = {}, self.pods_by_node
+        for claim in self.claims:
+            node = nodes.get(claim.instance_id or "")
+            pods, known = by_node.get(node.name, ()) if node else (), self.earlier.get(name := claim.name)
+            same = known and known.is_made_of(claim, node, pods)
+            found[name] = known if known and same else StateNode.at(self.now, claim, node, pods)
+        return found
 
     @cached_property
     def disruptions(self) -> Mapping[str, Disruption]:
         """The committed moves, by claim."""
-        return {claim.name: mark for claim in self.claims if (mark := Disruption.if_readable(claim))}
+        marked = (claim for claim in self.claims if Disruption.ANNOTATION in claim.metadata.annotations)
+        return {claim.name: mark for claim in marked if (mark := Disruption.if_readable(claim))}
 
     @cached_property
     def rolling_back(self) -> Sequence[StateNode]:
@@ -197,5 +216,5 @@ class Snapshot:
     @cached_property
     def unmanaged_nodes(self) -> Sequence[Node]:
         """The nodes that Joiner does not manage."""
-        ours = {state_node.node.name for state_node in self.state_nodes.values() if state_node.node}
-        return [node for node in self.nodes if node.name not in ours]
+        ours = {state_node.node.metadata.name for state_node in self.state_nodes.values() if state_node.node}
+        return [node for node in self.nodes if node.metadata.name not in ours]

@@ -82,10 +82,10 @@ class Backoff(Item):
     # Where the next plan begins, if the last had no time for all the pods.
     resume_at: str = ""
 
-    def resting(self, inputs_digest: str, now: float) -> bool:
-        """The longer nothing has changed, the longer it is until the next look."""
-        rest = min((self.checked - self.since) / 2, _LONGEST_REST_SECONDS)
-        return inputs_digest == self.fruitless and now < self.checked + rest
+    @property
+    def rests_until(self) -> float:
+        """Unless the digest changes. The longer it has not, the longer it is until the next look."""
+        return self.checked + min((self.checked - self.since) / 2, _LONGEST_REST_SECONDS)
 
 
 class JoinFailures(Item):

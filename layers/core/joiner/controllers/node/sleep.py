@@ -12,18 +12,14 @@ from joiner.kube.errors import KubeError
 from joiner.kube.writes import evict
 from joiner.parallel import in_parallel
 from joiner.runtime import milestones
+from joiner.runtime.cluster import sleep_of_pool
 from joiner.runtime.context import Context
 from joiner.runtime.recorder import publish
 from joiner.state.eviction import Deadlines, wave
-from joiner.state.sleep import Sleep, sleep_of
+from joiner.state.sleep import Sleep
 from joiner.state.snapshot import StateNode
 
 _SECONDS_TO_WRAP_UP = 3
-
-
-def sleep_of_pool(ctx: Context, claim: NodeClaim) -> Sleep | None:
-    pool = reads.pool_of(ctx.kube, claim)
-    return sleep_of(pool, ctx.pauses, ctx.now()) if pool else None
 
 
 def removing(ctx: Context, claim: NodeClaim) -> Sleep | None:

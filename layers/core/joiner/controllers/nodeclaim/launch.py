@@ -17,7 +17,6 @@ from joiner.catalog.types import PLACE_LABELS, InstanceType
 from joiner.cloudprovider import instances, retries
 from joiner.cloudprovider.instancetypes import instance_types_for
 from joiner.cloudprovider.overlays import overlaid
-from joiner.controllers.node.sleep import sleep_of_pool
 from joiner.controllers.node.steering import waiting_pod
 from joiner.controllers.nodepool import registrationhealth
 from joiner.kube import reads
@@ -26,6 +25,7 @@ from joiner.provisioning.adoption import left_unlaunched
 from joiner.provisioning.nodeclaims import labels_of
 from joiner.provisioning.ramp import kept_until
 from joiner.runtime import milestones
+from joiner.runtime.cluster import sleep_of_pool
 from joiner.runtime.context import Context
 from joiner.runtime.queues import Outcome, RequeueAfter, wake_provision
 from joiner.runtime.recorder import count_once, publish, set_conditions

@@ -12,9 +12,7 @@ from typing import Any
 from joiner.api.base import Condition, Json, condition, merge_conditions
 from joiner.api.nodeclass.model import EC2NodeClass, EC2NodeClassStatus, StatusCopy
 from joiner.aws.errors import AwsError, OutcomeUnknown, Throttled
-from joiner.controllers.nodeclass.lookups import LOOKUPS
 from joiner.controllers.nodeclass.resolution import Lookup, Unresolved, deadline_for_a_class, look_up
-from joiner.controllers.nodeclass.termination import hold
 from joiner.kube.errors import Conflict, NotFound
 from joiner.kube.reads import class_spec_schema
 from joiner.launch.extensions import Extensions, missing, record_for
@@ -56,6 +54,9 @@ def ensure_resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
 
 def resolve(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
     """The class with its status up to date, here and in the cluster. `.ready` says whether it can launch."""
+    # Imported here and below, as a launch from a class that is Ready needs none of it.
+    from joiner.controllers.nodeclass.termination import hold
+
     if ctx.read_only:
         return _resolved(ctx, note_extensions(ctx, node_class))
     for _ in range(_WRITE_ATTEMPTS):
@@ -94,6 +95,8 @@ def _replacing(old: Json, new: Json) -> Json:
 
 
 def _resolved(ctx: Context, node_class: EC2NodeClass) -> EC2NodeClass:
+    from joiner.controllers.nodeclass.lookups import LOOKUPS
+
     fault = problem(node_class, ctx.cluster)
     ignored = "; ".join(map(str, ignored_settings(node_class)))
     conditions = [condition(_VALID, False, *fault) if fault else condition(_VALID, True, message=ignored)]

@@ -29,9 +29,9 @@ Resolver = Callable[[Context, EC2NodeClass], EC2NodeClass]
 
 
 def read_supply(ctx: Context, resolve: Resolver = ensure_resolved, *, with_types: bool = True) -> Supply:
-    found = ctx.kube.list(EC2NodeClass, on_unreadable=_reporter(ctx, EC2NodeClass))
+    found = ctx.kube.list(EC2NodeClass, on_unreadable=_reporter(ctx, EC2NodeClass), keep=True)
     classes = [_resolved(ctx, each, resolve) for each in found]
-    pools = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool))
+    pools = ctx.kube.list(NodePool, on_unreadable=_reporter(ctx, NodePool), keep=True)
     supply = Supply.of(pools, classes, None, pauses=ctx.pauses).with_sleeps(ctx.now())
     for pool in supply.pools.values():
         _publish_readiness(ctx, pool, supply.classes)

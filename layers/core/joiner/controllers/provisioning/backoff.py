@@ -58,12 +58,13 @@ def _state_of(claim: NodeClaim) -> str:
     return f"{metadata.name} {metadata.deletion_timestamp} {initialized and initialized.status} {records}"
 
 
-def after_pass(backoff: Backoff, seen: str, now: float, *, created_claims: bool) -> Backoff:
+def after_pass(backoff: Backoff, now: float, *, fruitless: str | None) -> Backoff:
+    """`fruitless` is the digest of the inputs, if the pass created no claim."""
     backoff = backoff.model_copy(update={"resume_at": ""})
-    if created_claims:
+    if fruitless is None:
         return backoff
-    since = backoff.since if backoff.fruitless == seen else now
-    return backoff.model_copy(update={"fruitless": seen, "since": since, "checked": now})
+    since = backoff.since if backoff.fruitless == fruitless else now
+    return backoff.model_copy(update={"fruitless": fruitless, "since": since, "checked": now})
 
 
 def after_partial_pass(backoff: Backoff, resume_at: str) -> Backoff:
@@ -79,9 +80,10 @@ def count_misses(backoff: Backoff, snapshot: Snapshot, plan: Plan, settle: timed
     # These fit by Joiner's rules. If kube-scheduler disagrees, the node goes as empty and they ask for another.
     housed = {pod.metadata.uid: pod for pods in plan.existing.values() for pod in pods if not pod.spec.node_name}
     for state_node in snapshot.state_nodes.values():
+        if Residents.of(state_node.pods).derived(_has_workload):
+            continue
         created, ready = state_node.claim.metadata.creation_timestamp, state_node.initialized_at
-        in_use = Residents.of(state_node.pods).derived(_has_workload)
-        if not created or not ready or in_use or not (placement := Placement.if_readable(state_node.claim)):
+        if not created or not ready or not (placement := Placement.if_readable(state_node.claim)):
             continue
         if sleep_mark(state_node.claim) or snapshot.shifted(state_node):
             # A cordon has kept the pods off it.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
@@ -14,6 +14,8 @@ from joiner.api.nodeclass.model import EC2NodeClass
 from joiner.api.quantity import CPU, MEMORY, format_amount
 from joiner.api.records import Placement
 from joiner.api.reservation import Reservation
+from joiner.catalog.offerings import asks_for_dedicated
+from joiner.catalog.types import InstanceType
 from joiner.cloudprovider import instances
 from joiner.cloudprovider.instancetypes import last_instance_types
 from joiner.controllers import adoption
@@ -44,6 +46,7 @@ from joiner.runtime.recorder import publish
 from joiner.scheduling.problem import Plan, PlannedNode
 from joiner.state.snapshot import Snapshot, is_marked_for_deletion
 from joiner.state.static import may_grow
+from joiner.state.supply import Supply
 from joiner.store.provisioning import Backoff
 
 LONGEST_SOLVE_SECONDS = 8
@@ -57,6 +60,8 @@ class Written:
     claims: Sequence[tuple[NodeClaim, PlannedNode]] = ()
     classes: Mapping[str, EC2NodeClass] = field(default_factory=dict)
     complete: bool = True
+    # By class, the types that the plan had, if the launch need not read them again.
+    offered: Mapping[str, Sequence[InstanceType]] = field(default_factory=dict)
 
 
 def launch_new(ctx: Context, written: Written) -> None:
@@ -64,15 +69,16 @@ def launch_new(ctx: Context, written: Written) -> None:
     for claim, _ in written.claims:
         batches[claim.labels[labels.LAUNCH_ID]].append(claim)
     try:
-        in_parallel(lambda batch: _launch(ctx, batch, written.classes[batch[0].node_class_name]), [*batches.values()])
+        in_parallel(lambda batch: _launch(ctx, batch, written), [*batches.values()])
     finally:
         # Whatever is left undone, `lifecycle` picks up.
         wake_lifecycle(ctx, [claim.name for claim, _ in written.claims], delay=1)
     in_parallel(lambda pair: _explain_claim(ctx, *pair), written.claims)
 
 
-def _launch(ctx: Context, batch: Sequence[NodeClaim], node_class: EC2NodeClass) -> None:
-    record = instances.start(ctx, batch, node_class)
+def _launch(ctx: Context, batch: Sequence[NodeClaim], written: Written) -> None:
+    node_class = written.classes[batch[0].node_class_name]
+    record = instances.start(ctx, batch, node_class, written.offered.get(node_class.name, ()))
     if record is None or not record.settled:
         return
     types = last_instance_types(ctx, node_class) if record.instances else []
@@ -132,12 +138,13 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
 
     supply = registrationhealth.with_latest_failures(ctx, with_instance_types(ctx, supply))
     backoff = ctx.table.get(Backoff) or Backoff()
-    inputs = inputs_digest(unplaced, claims, supply, backoff, ctx.clock.time())
+    # A pass that launches seldom needs it.
+    inputs = cache(partial(inputs_digest, unplaced, claims, supply, backoff, ctx.clock.time()))
     # The digest leaves out the bound pods, which take a buffer's room.
-    if backoff.resting(inputs, ctx.clock.time()) and not (refill and supply.buffers):
+    if ctx.clock.time() < backoff.rests_until and inputs() == backoff.fruitless and not (refill and supply.buffers):
         return Written()
 
-    snapshot = cluster.take_snapshot(ctx, supply, claims)
+    snapshot = cluster.take_snapshot_to_plan(ctx, supply, claims)
     results = _plan(ctx, snapshot, backoff)
     counted = count_misses(backoff, snapshot, results.plan, settle)
     if (counted := buffers.count_buffer_misses(counted, snapshot, results.buffers)) != backoff:
@@ -166,10 +173,16 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
         updated = after_partial_pass(counted, plan.resume_at if complete else counted.resume_at)
         complete = not (created or plan.resume_at)
     else:
-        updated = after_pass(counted, inputs, ctx.clock.time(), created_claims=bool(created))
+        updated = after_pass(counted, ctx.clock.time(), fruitless=None if created else inputs())
     if updated != backoff:
         ctx.table.put(updated)
-    return Written(created, supply.classes, complete=complete)
+    return Written(created, supply.classes, complete, _still_offered(supply) if len(created) == 1 else {})
+
+
+def _still_offered(supply: Supply) -> Mapping[str, Sequence[InstanceType]]:
+    """For a lone claim, which launches at once. Of several, one may find a shortage that the next should avoid."""
+    dedicated = any(asks_for_dedicated(pool.requirements) for pool in supply.pools.values())
+    return {} if dedicated else supply.types
 
 
 def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> planner.Results:
