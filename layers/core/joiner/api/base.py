@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, PlainSerializer
@@ -37,7 +38,7 @@ class Model(BaseModel):
 
     # Building validators on first use keeps unused models out of a cold start.
     model_config = ConfigDict(
-        frozen=True, alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, defer_build=True
+        frozen=True, alias_generator=cache(to_camel), validate_by_name=True, serialize_by_alias=True, defer_build=True
     )
 
     def wire(self) -> Json:
