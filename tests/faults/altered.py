@@ -6,6 +6,7 @@ This module runs inside the sandbox's functions. Nothing in the product refers t
 import importlib
 import os
 import uuid
+from dataclasses import fields
 from datetime import timedelta
 
 from joiner.aws import instances
@@ -92,14 +93,16 @@ def no_size_before_launch():
 
 
 def no_marks_in_budgets():
-    count, leaving, deleting = budgets.Budgets.__init__, StateNode.marked_for_deletion, StateNode.deleting
+    count = budgets.Budgets.__init__
+    assert {"marked_for_deletion", "deleting"} <= {each.name for each in fields(StateNode)}
 
     def count_only_deleted(self, *arguments, **options):
-        replace(StateNode, "marked_for_deletion", deleting)
+        # A property hides the field.
+        StateNode.marked_for_deletion = property(lambda each: each.deleting)
         try:
             count(self, *arguments, **options)
         finally:
-            replace(StateNode, "marked_for_deletion", leaving)
+            del StateNode.marked_for_deletion
 
     replace(budgets.Budgets, "__init__", count_only_deleted)
 
