@@ -4,10 +4,14 @@ from joiner.api import labels
 from joiner.api.records import Placement
 from joiner.controllers.nodepool.status import read_supply
 from joiner.disruption.consolidation.history import steering_has_failed
+from joiner.disruption.methods import compute_commands
 from joiner.kube import reads
 from joiner.runtime.cluster import take_snapshot
+from joiner.settings import Settings
+from tests.disruption.consolidation import clusters
 from tests.support import cluster, static
 from tests.support.buffers import buffer
+from tests.support.builders import SMALL_TYPES, instance_type
 from tests.support.cluster import deployment, node_class, pool
 
 
@@ -50,3 +54,15 @@ def test_a_pod_that_comes_to_a_node_which_was_bought_ahead_is_none(memory):
         memory.apply(deployment(replicas=replicas, cpu="900m"))
         memory.advance(60 if replicas == 40 else 15)
     assert not has_failed(memory, 60)
+
+
+def test_a_node_is_split_only_if_its_pods_will_be_steered():
+    dear = instance_type("dear", 4, "16Gi", 0.5)
+    full = clusters.machine("a", dear, clusters.pod("web-0", "2"), clusters.pod("web-1", "2"))
+    snapshot = clusters.cluster(full, types=[SMALL_TYPES[0], dear])
+
+    def moves(steering):
+        return clusters.moves(compute_commands(snapshot, Settings.model_construct(steering=steering)))
+
+    assert moves(steering=True) == [(["a"], ["m.small", "m.small"])]
+    assert moves(steering=False) == []

@@ -109,8 +109,9 @@ class Chooser:
                 later.append(step)
         closed = self._going_anyway.union(*(step.claims for step in (*now, *later)))
         simulation = self.simulation.closing(closed)
-        checked = Checked(Evaluator(self._snapshot, self._tuning, self._savings, self._headroom, simulation))
-        checked.refused = refused
+        evaluator = Evaluator(self._snapshot, self._tuning, self._savings, self._headroom, simulation)
+        evaluator.may_split = self._steered
+        checked = Checked(evaluator, refused=refused)
         for index, step in enumerate(ordered := [*now, *later]):
             if (index and is_past(deadline)) or (index >= len(now) and not look_ahead):
                 checked.unchecked.append(step)
@@ -189,7 +190,7 @@ class Chooser:
         placements = Placements(problem, own, receiving)
         if not self._steered:
             placements.hold_back(_UNSTEERED_MARGIN)
-            rules.may_split = False
+            rules.steered = False
         return Search(placements, rules, compact=len(others) > len(own))
 
     def _judge(

@@ -40,6 +40,8 @@ class Evaluator:
     ) -> None:
         self._snapshot, self._tuning, self._savings, self._headroom = snapshot, tuning, savings, headroom
         self.simulation, self._as_capped = simulation, Prices(snapshot.supply, INSTANCE_ALONE)
+        # Whether a move may launch more nodes than it removes.
+        self.may_split = True
 
     def attempt(self, step: Move, later: Sequence[Move] = (), evictions: float = 0) -> Command | str:
         """Approves the step, or says why not. A pod whose nomination no longer holds is placed afresh.
@@ -113,6 +115,7 @@ class Evaluator:
                 key=lambda each: (len(each.unschedulable), planned_price(each.nodes)),
             )
         plan, most = affordable(problem, plan, room.dollars), int(min(self._tuning.max_replacements, room.nodes))
+        most = most if self.may_split else min(most, len(state_nodes))
         if len(plan.nodes) > most and not plan.unschedulable and planned_price(plan.nodes) <= ceiling + ROUNDING:
             plan = solve(with_most_nodes(problem, most), effort=_EFFORT)
             if plan.unschedulable or len(plan.nodes) > most:

@@ -145,7 +145,7 @@ class MoveRules:
         self._worth: dict[Host, float] = {}
         # Nodes that may only be deleted.
         self.unreplaceable: set[Host] = set()
-        self.may_split = True
+        self.steered = True
 
     def state_node(self, host: Host) -> StateNode:
         return self._snapshot.state_nodes[host.node.name]
@@ -171,7 +171,8 @@ class MoveRules:
         if not self.unreplaceable.isdisjoint(move):
             return 0
         most = int(min(self._tuning.max_replacements, self._headroom.exchanging(len(move), 0).nodes))
-        return most if self.may_split else min(most, len(move))
+        # Left to itself, kube-scheduler mixes up the pods of several replacements, and strands some.
+        return most if self.steered else min(most, 1)
 
     def is_spot_to_spot(self, move: Sequence[Host], launches: Estimate) -> bool:
         """And the setting forbids that."""
