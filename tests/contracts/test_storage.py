@@ -60,16 +60,6 @@ def test_an_update_starts_again_from_what_a_rival_wrote(notes):
     assert notes.get(Note, "a") == update.new
 
 
-def test_an_update_builds_on_an_item_seen_earlier_only_if_that_is_still_stored(notes):
-    def append(old):
-        return Note(text=f"{old.text}, ours")
-
-    seen = notes.put(Note(text="first"))
-
-    assert notes.update(Note, "-", append, seen=seen).new.text == "first, ours"
-    assert notes.update(Note, "-", append, seen=seen).new.text == "first, ours, ours"
-
-
 def test_an_update_that_always_loses_gives_up_after_its_attempts(notes):
     rivals = []
 

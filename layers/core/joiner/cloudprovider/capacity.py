@@ -83,9 +83,9 @@ def note_launch(
         return SubnetAddresses(free=left | dict.fromkeys(full, 0))
 
     if (launched or full) and len(node_class.status.subnets) > 1:
-        cached = ("addresses", node_class.name)
-        counted = update_count(ctx, SubnetAddresses, node_class.name, fewer_addresses, ctx.cache.get(cached))
-        ctx.cache.put(cached, counted, ctx.settings.discovery_cache_seconds)
+        counted = update_count(ctx, SubnetAddresses, node_class.name, fewer_addresses)
+        # It has just been read, so the next launch need not.
+        ctx.cache.put(("addresses", node_class.name), counted, ctx.settings.discovery_cache_seconds)
     # The instances of one request share their reservation and group.
     place = launched[0].place if launched else {}
     if reservation := place.get(labels.RESERVATION_ID):
@@ -103,9 +103,7 @@ def _joined(ctx: Context, old: GroupMembers, launched: Sequence[LaunchedInstance
     return old.model_copy(update={"by_zone": dict(by_zone), "chosen_zone": launched[0].zone, "chosen_until": until})
 
 
-def update_count(
-    ctx: Context, kind: type[T], key: str, change: Callable[[T | None], T | None], seen: T | None = None
-) -> T | None:
+def update_count(ctx: Context, kind: type[T], key: str, change: Callable[[T | None], T | None]) -> T | None:
     """As `Table.update`, but a count that is the same is written only to keep it from expiring. Returns the count."""
 
     def worth_writing(old: T | None) -> T | None:
@@ -116,5 +114,5 @@ def update_count(
         return new.model_copy(update={"expires": ctx.now() + _KEPT_FOR})
 
     with _WRITING:
-        update = ctx.table.update(kind, key, worth_writing, attempts=_WRITE_ATTEMPTS, seen=seen)
+        update = ctx.table.update(kind, key, worth_writing, attempts=_WRITE_ATTEMPTS)
     return update.new if update.written else update.old

@@ -126,7 +126,7 @@ def read_snapshot(
     # One read is one moment, so no pod shows as both pending and bound, or as neither.
     pods = read_pods() if read_pods else kube.list(Pod, fields=UNFINISHED, keep=True, until=until)
     # A plan asks of the budgets only which pods will leave a deleted node.
-    budgeted = not only_to_plan or any(each.metadata.deletion_timestamp for each in (*known_claims, *nodes))
+    budgeted = not only_to_plan or _any_going(known_claims, nodes)
     found = Snapshot(
         now=now,
         supply=supply,
@@ -137,6 +137,12 @@ def read_snapshot(
         disruption_budgets=kube.list(PodDisruptionBudget) if budgeted else (),
     )
     return with_what_pods_need(kube, found)
+
+
+def _any_going(known_claims: Sequence[NodeClaim], nodes: Sequence[Node]) -> bool:
+    """A deleted claim whose node has not joined, or has gone, has no pods."""
+    deleted = {claim.instance_id for claim in known_claims if claim.deleting}
+    return any(node.deleting or (deleted and node.instance_id in deleted) for node in nodes)
 
 
 def with_what_pods_need(kube: Kube, snapshot: Snapshot) -> Snapshot:

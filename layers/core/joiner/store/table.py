@@ -104,22 +104,12 @@ class Table:
         return new
 
     def update(
-        self,
-        kind: type[T],
-        key: str,
-        change: Callable[[T | None], T | None],
-        *,
-        attempts: int | None = None,
-        seen: T | None = None,
+        self, kind: type[T], key: str, change: Callable[[T | None], T | None], *, attempts: int | None = None
     ) -> Update[T]:
         """Read, change and swap, until no one else has written in between or the `attempts` are used up.
 
-        `change` is called for each try, and returns None to leave the item alone. An item that was `seen` earlier
-        spares the read if it is still the stored one, which the swap tells.
+        `change` is called for each try, and returns None to leave the item alone.
         """
-        new = change(seen) if seen else None
-        if seen and new and (stored := self.swap(new.model_copy(update={"key": key, "revision": seen.revision}))):
-            return Update(seen, stored, written=True)
         tries = itertools.count(1)
         while True:
             old = self.get(kind, key)
