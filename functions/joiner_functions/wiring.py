@@ -45,8 +45,7 @@ def _environment() -> Context:
     settings = Settings()
     logger.append_keys(cluster=settings.cluster_name)
     metrics.set_default_dimensions(cluster=settings.cluster_name)
-    # botocore takes longer to check a launch's hundreds of fields than to sign and send them.
-    aws = Aws(settings.region, validates=False)
+    aws = Aws(settings.region)
     return Context(
         settings=settings,
         clock=SYSTEM_CLOCK,

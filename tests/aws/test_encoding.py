@@ -27,10 +27,8 @@ def request_of(client):
     return stopped.value.args[0]
 
 
-@pytest.mark.parametrize("validates", [True, False])
-def test_it_is_the_body_that_botocore_would_send(validates):
-    ours = request_of(Aws("us-east-1", validates=validates).ec2)
-    theirs = request_of(Session().create_client("ec2", "us-east-1"))
+def test_it_is_the_body_that_botocore_would_send():
+    ours, theirs = request_of(Aws("us-east-1").ec2), request_of(Session().create_client("ec2", "us-east-1"))
 
     assert ours.body == theirs.body.encode()
     for name in ("Content-Type", "Content-Length"):

@@ -57,10 +57,8 @@ def _encode_once(params: dict[str, Any], **_: object) -> None:
 
 
 class Aws:
-    def __init__(self, region: str, *, validates: bool = True) -> None:
-        """Unless it `validates`, the shapes of parameters are left for the services to check."""
+    def __init__(self, region: str) -> None:
         self.region = region
-        self._config = _CONFIG.merge(Config(parameter_validation=validates))
         # Not boto3, which gives the same clients, and imports all that S3's transfers need.
         self.session = Session()
         self.session.set_config_variable("region", region)
@@ -72,7 +70,7 @@ class Aws:
 
     def _client(self, service: str, *, region: str | None = None, own: Config | None = None) -> Any:
         with self._lock:
-            return self.session.create_client(service, region, config=self._config.merge(own) if own else self._config)
+            return self.session.create_client(service, region, config=_CONFIG.merge(own) if own else _CONFIG)
 
     @cached_property
     def ec2(self) -> EC2Client:

@@ -14,27 +14,8 @@ class _FileLoader(JSONFileLoader):
         if (plain := Path(f"{file_path}.json")).is_file():
             return msgspec.json.decode(plain.read_bytes())
         if (zipped := Path(f"{file_path}.json.gz")).is_file():
-            return _decoded(gzip.decompress(zipped.read_bytes()))
+            return msgspec.json.decode(gzip.decompress(zipped.read_bytes()))
         return None
-
-
-class _Shapes(dict[str, Any]):
-    """Each is decoded when botocore asks for it by name. EC2 has thousands, and a launch needs a few dozen."""
-
-    def __getitem__(self, name: str) -> Any:
-        if isinstance(shape := super().__getitem__(name), msgspec.Raw):
-            shape = self[name] = msgspec.json.decode(shape)
-        return shape
-
-
-def _decoded(text: bytes) -> dict[str, Any]:
-    def by_name(data: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
-        return msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-
-    return {
-        name: _Shapes(by_name(part)) if name == "shapes" else msgspec.json.decode(part)
-        for name, part in by_name(text).items()
-    }
 
 
 class _Loader(Loader):

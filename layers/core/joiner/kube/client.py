@@ -16,7 +16,7 @@ from joiner.api.clock import CALLS_END, SYSTEM_CLOCK, Clock, Deadline
 from joiner.api.cluster import ClusterInfo
 from joiner.api.ids import RANDOM_IDS
 from joiner.aws.client import Aws
-from joiner.kube.connection import Connection, body_of, through_eks, through_kubeconfig
+from joiner.kube.connection import Connection, through_eks, through_kubeconfig
 from joiner.kube.errors import Conflict, KubeError, NotFound, OutOfTime, Unanswered, Unreachable, error_for
 from joiner.kube.pages import Listing, OnUnreadable, parse
 
@@ -207,7 +207,7 @@ class Kube:
             timeout = _timeout(method, path)
             try:
                 response = self._connection.send(method, url, headers, body, timeout)
-                data = body_of(response)
+                data: bytes = response.read()
             except (urllib3.exceptions.HTTPError, OSError) as error:
                 # Lambda drops idle connections while frozen. Every write here is safe to repeat once.
                 if attempt > 1 or ((end := CALLS_END.get()) and end.passed()):

@@ -3,7 +3,6 @@
 import base64
 import json
 import ssl
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,8 +22,6 @@ from joiner.kube.errors import Unreachable
 _MOST_CONNECTIONS = 64
 # `Kube` decides what is safe to repeat.
 _RETRIES = 0
-_GZIP = 16 + zlib.MAX_WBITS
-_LARGEST_BUFFER = 2**26
 
 
 @dataclass(frozen=True)
@@ -46,19 +43,6 @@ class Connection:
             timeout=urllib3.Timeout(connect=timeout[0], read=timeout[1]),
             preload_content=False,
         )
-
-
-def body_of(response: urllib3.BaseHTTPResponse) -> bytes:
-    """As `response.read`, which would copy each page of a long list three times to unzip it."""
-    if response.headers.get("Content-Encoding") != "gzip":
-        return response.read()
-    zipped = response.read(decode_content=False)
-    # A gzip stream ends with the size of its content.
-    size = min(int.from_bytes(zipped[-4:], "little"), _LARGEST_BUFFER)
-    try:
-        return zlib.decompress(zipped, _GZIP, size)
-    except zlib.error as error:
-        raise urllib3.exceptions.DecodeError(f"the reply cannot be unzipped: {error}") from error
 
 
 def through_eks(aws: Aws, cluster: ClusterInfo) -> Connection:
