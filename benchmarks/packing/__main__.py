@@ -7,7 +7,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import fmean, median
@@ -25,19 +25,17 @@ from joiner_cli.inputs import read
 from joiner_cli.offline.snapshot import snapshot_of
 from joiner_cli.supply import catalog_of
 
-_MEAN, _WORST, _GROWTH, _FLEET, _TO_RELEASE = 1.025, 1.045, 6, 1.12, 0.5
+_MEAN, _WORST, _GROWTH, _TO_RELEASE = 1.025, 1.045, 6, 0.5
 _ROWS = ("workloads", "pools", "deadline")
 # A plan that is quicker than this is made several times, and the median counts.
 _BRIEF_SECONDS, _REPEATS = 0.2, 5
 # For the reference workloads of these names, in dollars an hour.
 _PRICES = {"scale-10k": 327, "scale-50k": 1235}
-_IN_SANDBOX = ("trace-cpu", "topology", "large-pods", "spread")
 # The model takes minutes beyond this.
 _MOST_MODELLED = 2000
 
 
 class Result(NamedTuple):
-    path: Path
     price: float
     seconds: float
     to_release: float
@@ -51,7 +49,6 @@ def main() -> int:
     parser.add_argument("--workloads", type=Path, help="a folder of manifests, in place of the generated ones")
     parser.add_argument("--prices", type=Path, help="a price file, as for `joiner plan`")
     parser.add_argument("--seed", type=int, default=0, help="of the generated workloads")
-    parser.add_argument("--fleet", action="store_true", help="also let the real kube-scheduler bind two workloads")
     options = parser.parse_args()
     if unknown := sorted({*options.rows} - {*_ROWS}):
         parser.error(f"there is no row {unknown[0]}")
@@ -76,10 +73,7 @@ def _workloads(options: argparse.Namespace, scratch: Path) -> list[tuple[str, fl
     print(f"{'workload':16}{'pods':>7}{'nodes':>7}{own}{f'{release.name}: $/h':>15}{'CPU s':>8}")
     results = {path.stem: _measure(path, options.prices, release) for path in paths}
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB")
-    figures = list(_figures(results, priced=bool(options.workloads)))
-    if options.fleet:
-        figures += _fleet_figures([results[name] for name in _IN_SANDBOX if name in results])
-    return figures
+    return list(_figures(results, priced=bool(options.workloads)))
 
 
 def _generated(folder: Path, seed: int) -> list[Path]:
@@ -111,7 +105,7 @@ def _measure(path: Path, prices: Path | None, release: Release) -> Result:
     sizes = f"{len(problem.pods):7}{len(plan.nodes):7}"
     own = f"{plan.list_price:10.3f}{to_bound:9.3f}{to_model:>9}{seconds:8.3f}"
     print(f"{path.stem:16}{sizes}{own}{old_price:15.3f}{old_seconds:8.3f}", flush=True)
-    return Result(path, plan.list_price, seconds, seconds / old_seconds, to_bound if known else None)
+    return Result(plan.list_price, seconds, seconds / old_seconds, to_bound if known else None)
 
 
 def _figures(results: dict[str, Result], *, priced: bool) -> Iterator[tuple[str, float, float]]:
@@ -124,15 +118,6 @@ def _figures(results: dict[str, Result], *, priced: bool) -> Iterator[tuple[str,
         yield "time of scale-50k / scale-10k", results["scale-50k"].seconds / results["scale-10k"].seconds, _GROWTH
         for name, target in _PRICES.items() if priced else ():
             yield f"price of {name}", results[name].price, target
-
-
-def _fleet_figures(results: Sequence[Result]) -> Iterator[tuple[str, float, float]]:
-    from benchmarks.packing.fleet import fleets
-
-    for fleet, result in zip(fleets([each.path for each in results]), results, strict=True):
-        name = result.path.stem
-        print(f"{name}: {fleet.nodes} nodes, ${fleet.price:.3f} an hour, {fleet.replanned} pods replanned", flush=True)
-        yield f"fleet / plan of {name}", fleet.price / result.price, _FLEET
 
 
 if __name__ == "__main__":
