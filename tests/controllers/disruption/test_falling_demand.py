@@ -26,6 +26,11 @@ def test_a_fall_that_goes_on_is_followed_before_the_next_sweep(memory):
     assert after_a_sweep(memory, at_the_sweep=5, later=3) == 3
 
 
+def test_the_rest_of_a_single_step_is_left_to_the_next_sweep(memory):
+    # The sweep has itself removed the two nodes that it found empty.
+    assert after_a_sweep(memory, at_the_sweep=4, later=3) == 4
+
+
 def test_a_fall_that_no_sweep_has_seen_waits_for_one(memory):
     assert after_a_sweep(memory, at_the_sweep=6, later=3) == 6
 

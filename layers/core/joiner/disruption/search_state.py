@@ -50,9 +50,15 @@ class History(Model):
     # What all pods asked for at the last sweep, and for how many sweeps in a row that has risen or, below zero, fallen.
     size: int = 0
     trend: int = 0
+    # Whether that sweep saw a single step down.
+    stepped: bool = False
     # Set for a while after demand has risen or fallen for long.
     changing_since: Time | None = None
     changing_until: Time | None = None
+
+    @property
+    def declining(self) -> bool:
+        return self.trend < 0 and not self.stepped
 
 
 class SearchState(Model):

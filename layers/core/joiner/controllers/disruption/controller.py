@@ -51,7 +51,7 @@ def propose_disruptions(ctx: Context, snapshot: Snapshot) -> None:
     decisions = _review(ctx, snapshot)
     if moves := decisions.proposal():
         propose(ctx, moves, settings.disruption_delay_seconds)
-    if decisions.search_state.history.trend < 0:
+    if decisions.search_state.history.declining:
         fall.ask_for_looks(ctx)
     mark_candidates(ctx, snapshot, _going_later(snapshot, decisions))
 

@@ -113,8 +113,8 @@ def _size(snapshot: Snapshot) -> int:
 
 
 def has_fallen_further(history: History, snapshot: Snapshot) -> bool:
-    """Whether the last sweep saw demand fall, and that has gone on since."""
-    return history.trend < 0 and _size(snapshot) < history.size * (1 - _FURTHER)
+    """Whether the last sweep saw demand decline, and that has gone on since."""
+    return history.declining and _size(snapshot) < history.size * (1 - _FURTHER)
 
 
 class MoveOutcomes:
@@ -214,12 +214,15 @@ class MoveOutcomes:
         before, trend = self.history.size or size, self.history.trend
         if (until := self.history.changing_until) and until + _CHANGING_FOR <= self._snapshot.now:
             self._note(changing_since=None, changing_until=None)
+        stepped = False
         if size < before * (1 - _FAST):
-            trend = max(min(trend, 0) - 1, -_LONG_TREND)
-            self.falling = trend < -1 or size > before * (1 - _STEP)
+            trend, steep = max(min(trend, 0) - 1, -_LONG_TREND), size <= before * (1 - _STEP)
+            stepped = steep and trend == -1
+            # A sweep can come in the middle of a step, and the next then sees the rest of it.
+            self.falling = not stepped and (steep or not self.history.stepped)
         else:
             trend = min(max(trend, 0) + 1, _LONG_TREND) if size > before * (1 + _FAST) else 0
-        self._note(size=size, trend=trend)
+        self._note(size=size, trend=trend, stepped=stepped)
         if abs(trend) == _LONG_TREND:
             now = self._snapshot.now.replace(microsecond=0)
             since = self.history.changing_since or now
