@@ -45,7 +45,7 @@ def _in_memory(given: argparse.Namespace, workload: Workload, run: int) -> Json:
 def _on_the_sandbox(given: argparse.Namespace, workload: Workload, _: int) -> Json:
     from benchmarks.fleet.on_the_sandbox import started
 
-    with started(given.boot_seconds, given.settings, given.steering, given.log) as cluster:
+    with started(given.boot_seconds, given.settings, given.steering, given.log, release=given.release) as cluster:
         if given.scenario == "tide":
             return cluster.reference_tide(given.workload)
         return scenarios.halving(cluster, workload, given.seed, halve=given.scenario == "halving")
@@ -78,6 +78,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--boot-seconds", type=float, default=40)
     parser.add_argument("--steering", choices=["on", "off", "refused"], default="on")
+    parser.add_argument("--release", action="store_true", help="deploy the first release, which has no steering")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a tuning setting")
     parser.add_argument("--seed", type=int, default=1, help="which pods a halving takes, or how replicas are rounded")
     parser.add_argument("--curve", choices=scenarios.CURVES, default="tide", help="in memory")
@@ -86,6 +87,8 @@ def _arguments() -> argparse.Namespace:
     given = parser.parse_args()
     if not given.memory and given.scenario == "tide" and (given.curve != "tide" or given.plans or given.seed != 1):
         parser.error("--curve, --plans and --seed need --memory, as the reference script has none of them")
+    if given.release and (given.memory or given.steering != "on"):
+        parser.error("--release goes with neither --memory nor --steering")
     given.settings = dict(each.split("=", 1) for each in given.set)
     return given
 
@@ -95,13 +98,14 @@ def main() -> int:
     given, runs = _arguments(), []
     workload = Workload.read(given.workload)
     about = {"scenario": given.scenario, "workload": given.workload.stem, "steering": given.steering}
+    about |= {"steering": "none", "release": True} if given.release else {}
     about["on"] = "memory" if given.memory else "sandbox"
     for run in range(1, given.runs + 1):
         runs.append((_in_memory if given.memory else _on_the_sandbox)(given, workload, run))
         print(json.dumps(about | {"run": run} | _rounded(runs[-1])), flush=True)
     if runs[1:]:
         print(json.dumps(about | {"run": "median"} | _rounded(_medians(runs))))
-    usual = given.steering == "on" and given.curve == "tide"
+    usual = about["steering"] == "on" and given.curve == "tide"
     for line in (missed := list(targets.missed(_medians(runs), given.workload.stem, steered=usual))):
         print(f"Missed: {line}", file=sys.stderr)
     return int(bool(missed))

@@ -14,9 +14,12 @@ from pathlib import Path
 from joiner.api.base import Json
 from joiner.api.k8s.pod import Pod
 from joiner.catalog.catalog import bundled
+from joiner_sandbox.code import INSTALLED
+from joiner_sandbox.code import bundled as bundled_code
 from joiner_sandbox.isolation import child_environment
 from joiner_sandbox.sandbox import Sandbox
 from tests.support import admission
+from tests.support.releases import FIRST_RELEASE, checkout
 from tests.support.shared import SHARED
 
 _GRANTED_EVICTIONS = re.compile(r'^apiserver_request_total\{code="20[01]".*,subresource="eviction".* (\d+)$', re.M)
@@ -55,11 +58,18 @@ class OnTheSandbox:
         return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def _sandbox(directory: Path, tuning: Json, steering: str, *, release: bool) -> Sandbox:
+    code = bundled_code(checkout(FIRST_RELEASE, directory / "release"), directory / "bundle") if release else INSTALLED
+    return Sandbox(directory / "sandbox", tuning=tuning, steering=steering != "off", code=code)
+
+
 @contextmanager
-def started(boot_seconds: float, tuning: Json, steering: str, log: Path | None) -> Iterator[OnTheSandbox]:
+def started(
+    boot_seconds: float, tuning: Json, steering: str, log: Path | None, *, release: bool
+) -> Iterator[OnTheSandbox]:
     with (
         tempfile.TemporaryDirectory() as directory,
-        Sandbox(Path(directory), tuning=tuning, steering=steering != "off") as sandbox,
+        _sandbox(Path(directory), tuning, steering, release=release) as sandbox,
     ):
         sandbox.kubelets.be_realistic(boot_seconds)
         if steering == "refused":
