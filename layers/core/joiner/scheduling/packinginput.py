@@ -13,7 +13,7 @@ from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.draft import DraftPlan, PodBatch
 from joiner.scheduling.nodes import attainable, required_options_of
 from joiner.scheduling.packing.masks import lowest
-from joiner.scheduling.packing.model import STEERED, Bin, BinType, Item
+from joiner.scheduling.packing.model import LEADING, Bin, BinType, Item
 from joiner.scheduling.packing.rehearsal import Scoring
 from joiner.scheduling.templates import NodeClaimTemplate
 from joiner.scheduling.topologygroups import TopologyGroup
@@ -80,7 +80,7 @@ class PackingInput:
         self._numbers = {old: new for new, old in enumerate(served)}
         # The names that pad the list are requested by nobody.
         self._resources = sorted(demand, key=lambda name: -self._pressure(name, demand[name]))
-        self._resources += [""] * (STEERED - len(self._resources))
+        self._resources += [""] * (LEADING - len(self._resources))
         self.items = [
             Item(
                 self._vector(each.batches[0].constraints.requests), each.pods, each.max_per_bin, each.sets, each.limits

@@ -1,15 +1,15 @@
-"""Fills one bin. This is where the time goes, so the steered dimensions are written out."""
+"""Fills one bin. This is where the time goes, so the leading dimensions are written out."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from joiner.scheduling.packing.model import STEERED, BinType, Counts, Item, PackingProblem
+from joiner.scheduling.packing.model import LEADING, BinType, Counts, Item, PackingProblem
 
 # An item is added in strides of this fraction of what would fit, with a fresh look after each.
 _STRIDE = 3
 # Passing over this many items that no longer fit takes as long as dropping them all.
 _MOST_MISFITS = 3
-# An item's size in the steered dimensions for each unit of its appeal, that size itself, and its index.
+# An item's size in the leading dimensions for each unit of its appeal, that size itself, and its index.
 Row = tuple[float, float, float, float, float, float, int]
 
 
@@ -18,7 +18,7 @@ def rows_of(problem: PackingProblem, indexes: Iterable[int], appeals: Sequence[f
     rows = []
     for index in indexes:
         if (appeal := appeals[index]) > 0:
-            a, b, c = problem.steered[index]
+            a, b, c = problem.leading[index]
             rows.append((a / appeal, b / appeal, c / appeal, a, b, c, index))
     rows.sort()
     return rows
@@ -32,7 +32,7 @@ def fill(problem: PackingProblem, bin_type: BinType, rows: Sequence[Row], left: 
     items, room, inf = problem.items, bin_type.room, math.inf
     # The half keeps a dimension that is used up, or absent, from dividing by zero.
     x, y, z = room[0] + 0.5, room[1] + 0.5, room[2] + 0.5
-    further, rows = list(room[STEERED:]), list(rows)
+    further, rows = list(room[LEADING:]), list(rows)
     load: Counts = {}
     held: Counts = {}
     ceilings: Counts = {}

@@ -9,8 +9,8 @@ from joiner.api.clock import Deadline
 from joiner.scheduling.cutoff import check, checked
 from joiner.scheduling.packing.masks import Thresholds, lowest, masks_by
 
-# The search steers by this many dimensions, which come first in every size. Further ones are only checked.
-STEERED = 3
+# The search goes by this many dimensions, which come first in every size. Further ones are only checked.
+LEADING = 3
 
 # How many of each item, by index.
 Counts = dict[int, int]
@@ -64,8 +64,8 @@ class PackingProblem:
         self.demand = {index: item.count for index, item in enumerate(items)}
         self.interlocked = any(item.sets or item.limits for item in items)
         self.costs = [each.cost for each in bin_types]
-        self.steered = [(float(each.size[0]), float(each.size[1]), float(each.size[2])) for each in items]
-        self.further = [[pair for pair in enumerate(each.size[STEERED:]) if pair[1]] for each in items]
+        self.leading = [(float(each.size[0]), float(each.size[1]), float(each.size[2])) for each in items]
+        self.further = [[pair for pair in enumerate(each.size[LEADING:]) if pair[1]] for each in items]
         # Bin types that suit the same items have one number here. In a mask, bit `k` stands for bin type `k`.
         numbers: dict[frozenset[int], int] = {}
         self.kinds = [numbers.setdefault(each.items, len(numbers)) for each in bin_types]
@@ -115,7 +115,7 @@ class PackingProblem:
         for bin_type in checked(self.bin_types, self.effort.cutoff):
             x, y, z, *rates = (bin_type.cost / room if room > 0 else 0 for room in bin_type.room)
             for index in bin_type.items:
-                a, b, c = self.steered[index]
+                a, b, c = self.leading[index]
                 # Most bin types are dearer than the best so far in one of these.
                 if a * x < (rent := rents[index]) and b * y < rent and c * z < rent:
                     further = [rates[dimension] * amount for dimension, amount in self.further[index]]
