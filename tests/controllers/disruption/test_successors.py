@@ -14,7 +14,7 @@ from joiner.api.moves import CANDIDATE, Candidate, Steering, drain_reservation, 
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pauses import CONFIG_MAP
 from joiner.api.records import Disruption
-from joiner.api.reservation import has_reserved_taint, reserved_taint
+from joiner.api.reservation import Reservation, has_reserved_taint, reserved_taint
 from joiner.controllers.disruption.candidates import mark_candidates
 from joiner.controllers.nodepool.status import read_supply
 from joiner.kube import reads
@@ -326,6 +326,20 @@ def test_a_replacement_is_kept_for_the_successors_that_it_was_launched_for(memor
     scenes.await_gone(memory, old)
     cluster.await_running(memory, 7, "web")
     assert (hosts(memory, "web"), reserved(memory)) == ({new: 7}, [])
+
+
+def test_the_last_drain_opens_the_replacement_of_a_claim_that_has_gone_meanwhile(memory, scene):
+    old, _, replacement, places = scene
+    now = cluster.now(memory)
+    left = Reservation(successors_of=("evicted",), ready=now, deadline=now + timedelta(hours=1))
+    memory.kube.patch(replacement, {"metadata": left.metadata()})
+    cluster.lifecycle(memory, replacement.name)
+    assert reserved(memory) == [replacement.status.node_name]
+
+    move(memory, (old, places))
+    scenes.await_gone(memory, old)
+
+    assert reserved(memory) == []
 
 
 def mark(memory, *claims):
