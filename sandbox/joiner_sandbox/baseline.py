@@ -24,6 +24,7 @@ _KINDS = {
     "/apis/batch/v1": ["cronjobs", "jobs"],
     "/apis/policy/v1": ["poddisruptionbudgets"],
     "/apis/karpenter.sh/v1": ["nodeclaims", "nodepools"],
+    "/apis/karpenter.sh/v1alpha1": ["nodeoverlays"],
     "/apis/karpenter.k8s.aws/v1": ["ec2nodeclasses"],
     "/apis/storage.k8s.io/v1": ["volumeattachments", "csinodes", "csidrivers", "storageclasses"],
     "/apis/resource.k8s.io/v1": ["deviceclasses", "resourceclaims", "resourceslices"],

@@ -8,6 +8,7 @@ from joiner.aws.eks import describe_cluster
 from joiner.kube.client import connect_eks
 from joiner.kube.errors import KubeError
 from joiner_sandbox.errors import SandboxError
+from tests.support.cluster import overlay
 
 CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 DEMO = files("joiner_sandbox.demo").joinpath("manifests.yaml").read_text()
@@ -47,6 +48,7 @@ def test_reset_undoes_what_a_test_did(sandbox):
         return (
             sandbox.kubectl("get", "nodepools,ec2nodeclasses,nodeclaims,nodes,deployments,namespaces", "-A", "-o=name"),
             sandbox.api.items("/api/v1/namespaces/default/pods"),
+            sandbox.api.items("/apis/karpenter.sh/v1alpha1/nodeoverlays"),
             sandbox.api.items("/api/v1/configmaps?fieldSelector=metadata.name=aws-auth"),
             sandbox.api.items("/apis/coordination.k8s.io/v1/namespaces/default/leases"),
             sandbox.cloud.instances(all=True),
@@ -68,6 +70,7 @@ def test_reset_undoes_what_a_test_did(sandbox):
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "aws-auth", "namespace": "kube-system"}}
     )
     sandbox.apply({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "left-over"}})
+    sandbox.apply(overlay(priceAdjustment="-10%"))
     sandbox.send("interruption", "left over")
     sandbox.storage.empty_table()
     sandbox.installation.send("Delete")
