@@ -16,10 +16,10 @@ _AN_OFFERING = ("m5.large", "us-east-1a", "spot")
 
 
 class Chaos:
-    def __init__(self, stage, script):
+    def __init__(self, stage, script, overlays):
         self.struck = Counter()
         self.log = []
-        self._stage = stage
+        self._stage, self._overlays = stage, overlays
         self._sandbox, self._faults = stage.sandbox, stage.sandbox.cloud.faults
         self._rng, self._tampering = random.Random(script.seed), script.tampering
         self._lock = threading.Lock()
@@ -157,6 +157,9 @@ class Chaos:
             allow()
 
         self._meanwhile(refuse_for_a_while)
+
+    def _change_overlay(self, fault, write):
+        self._meanwhile(self._overlays.change)
 
     def _restart_shim(self, fault, write):
         self._sandbox.stop_shim()

@@ -116,6 +116,18 @@ def reasons(history):
     return Counter(removed.values())
 
 
+def replaced_as_underutilized(history, since):
+    """How many nodes consolidation replaced, by moves that began after so many changes of claims."""
+    earlier = {_name(claim) for claim, _ in history.claims[:since] if _mark(claim)}
+    gone = {_name(claim) for claim, _ in history.claims[since:] if _deleting(claim) and _gives_way_to_cheaper(claim)}
+    return len(gone - earlier)
+
+
+def moved(history):
+    """The claims that a move has ever marked."""
+    return {_name(claim) for claim, _ in list(history.claims) if _mark(claim)}
+
+
 def ever_asleep(history):
     return any(_reason(claim) == ASLEEP for claim, _ in list(history.claims))
 
@@ -165,6 +177,8 @@ def _wrong_deletions(history, scene, terms):
     for before, claim, _ in _steps(history.claims):
         if _reason(claim) == "Drifted" and terms.release is None:
             yield f"termination: {_name(claim)} was marked as drifted, and nothing had changed"
+        if _gives_way_to_cheaper(claim) and _label(claim, _POOL) in terms.static:
+            yield f"termination: {_name(claim)} was to be replaced for its price, and its pool is static"
         if _reason(claim) == ASLEEP and terms.night is None:
             yield f"termination: {_name(claim)} was put to sleep, and nobody had asked"
         if claim and _deleting(claim) and not (before and _deleting(before)) and _instances(claim):
@@ -339,6 +353,10 @@ def _mark(claim):
 
 def _reason(claim):
     return _mark(claim).get("reason") if claim else None
+
+
+def _gives_way_to_cheaper(claim):
+    return _reason(claim) == "Underutilized" and bool(_mark(claim).get("replacements"))
 
 
 def _leaving(claim):

@@ -10,6 +10,7 @@ from tests.faults import outages, rules
 from tests.faults.chaos import Chaos
 from tests.faults.mark_rules import marks_on
 from tests.faults.odd_objects import OddObjects
+from tests.faults.overlays import Overlays
 from tests.faults.script import script_for
 from tests.faults.sleep_rules import Night
 from tests.faults.stage import BOOT_DEATHS, staged
@@ -21,6 +22,8 @@ _EITHER = one_of("karpenter.sh/capacity-type", "spot", "on-demand")
 _ON_DEMAND = one_of("karpenter.sh/capacity-type", "on-demand")
 _TYPE, _POOL = "node.kubernetes.io/instance-type", "karpenter.sh/nodepool"
 _MAIN_LIMIT = 32
+# More than a seed has nodes for consolidation to move.
+_MOST_ROUNDS = 10
 _SHIFTED_ZONE = "us-east-1a"
 
 
@@ -50,17 +53,18 @@ def run_seed(sandbox, seed):
     with staged(sandbox, *alterations, real_deadlines=script.real_deadlines) as stage:
         stage.launch_foreigners()
         stage.terms.shifted = {_SHIFTED_ZONE} if script.shifted else set()
-        chaos = Chaos(stage, script)
+        overlays = Overlays(stage, script.overlays)
+        chaos = Chaos(stage, script, overlays)
         odd = OddObjects(stage, chaos, random.Random(seed))
         try:
-            left = _Play(stage, script, chaos, odd).perform()
+            left = _Play(stage, script, chaos, odd, overlays).perform()
         except TimeoutError as error:
             left = [f"unfinished: {error}"]
         finally:
             chaos.stop()
             odd.mend()
         violations = stage.broken() + left + [f"permission: {each}" for each in set(sandbox.denials)]
-        counts = chaos.struck + _happenings(stage)
+        counts = chaos.struck + _happenings(stage) + overlays.counts()
     return Verdict(seed, violations, dict(sorted(counts.items())), round(time.monotonic() - began), chaos.log)
 
 
@@ -87,9 +91,9 @@ def _happenings(stage):
 class _Play:
     """`main` runs `web`, which has a budget, and `batch`. `capped` has room for one of `greedy`'s two pods."""
 
-    def __init__(self, stage, script, chaos, odd):
+    def __init__(self, stage, script, chaos, odd, overlays):
         self._stage, self._script, self._chaos, self._terms = stage, script, chaos, stage.terms
-        self._odd, self._end_outage = odd, None
+        self._odd, self._overlays, self._end_outage = odd, overlays, None
         self._rng = random.Random(script.seed)
         self._consolidates = any(act.kind == "scale-down" for act in script.acts)
 
@@ -106,6 +110,8 @@ class _Play:
             elif left := self._settle(index):
                 return left
         self._let_consolidation_act()
+        if left := self._let_prices_act():
+            return left
         for act in self._script.night:
             self._chaos.note(act.kind)
             self._chaos.arm(act.faults)
@@ -126,6 +132,10 @@ class _Play:
         script = self._script
         if index in script.refused_patches:
             self._chaos.refuse_pod_patches()
+        if index == 0:
+            self._overlays.begin()
+        if index == script.overlays.act:
+            self._chaos.arm([script.overlays.change])
         if index == 0 and script.outage:
             self._chaos.note(f"outage-{script.outage}")
             self._end_outage = outages.begin(self._stage, script.outage)
@@ -160,6 +170,18 @@ class _Play:
                 return
             self._stage.pass_time(0.5)
 
+    def _let_prices_act(self):
+        """New prices can move every node, one after another. The moves must come to an end."""
+        stage = self._stage
+        if not self._script.overlays.change:
+            return []
+        for _ in range(_MOST_ROUNDS):
+            before = rules.moved(stage.observer.history)
+            stage.pass_time(4 * stage.sandbox.sweep_seconds)
+            if (left := stage.settle()) or rules.moved(stage.observer.history) == before:
+                return left
+        return [f"unfinished: nodes were still being moved after {_MOST_ROUNDS} rounds"]
+
     def _scale_up(self):
         script, terms = self._script, self._terms
         terms.limits, terms.budgets = {"main": _MAIN_LIMIT, "capped": 2}, {"main": script.budget, "capped": 1}
@@ -172,7 +194,7 @@ class _Play:
             self._pool("main", _ON_DEMAND if self._consolidates else _EITHER, "m5.large", "c5.large", "m5.xlarge"),
             self._pool("capped", _EITHER, "m5.large", "c5.large"),
             pod_budget("web", minAvailable=1),
-            deployment("web", 2, cpu="400m", alone=True, **main),
+            self._overlays.needing_capacity(deployment("web", 2, cpu="400m", alone=True, **main)),
             deployment("batch", script.batch, cpu="1700m", **main),
             deployment("kept", int(script.protected), cpu="100m", pod_annotations=kept, **main),
             deployment("greedy", 2, nodeSelector={_POOL: "capped"}),

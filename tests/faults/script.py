@@ -10,6 +10,14 @@ _WRITES = {"ec2": 2, "dynamodb": 12, "kubernetes": 25, "sqs": 10}
 _LAUNCH_FAULTS = ("lose-launch-reply", "throttle", "no-capacity", "no-spot", "short-delivery", "die-at-boot")
 # Of these, all but the first are writes that an admission policy refuses.
 _OUTAGES = ("boot-deaths", "boot-deaths", "new-claims", "claim-statuses", "node-updates", None)
+# The price overlay at the start and in the end. Each change leaves running nodes dearer than they need be.
+_PRICES = (
+    *((name, name) for name in ("discount", "fixed", "surcharge")),
+    *((None, name) for name in ("discount", "fixed", "surcharge")),
+    ("fixed", "discount"),
+    ("discount", "fixed"),
+    ("fixed", None),
+)
 _STATIC_SIZES = ((3, 1, 2), (2, 3, 1), (2, 2, 2), (2, 0, 2))
 # Those that cost seconds of CPU come in one seed out of so many.
 _RARE = {"restart-shim": 3, "empty-table": 5, "restart-api-server": 8}
@@ -34,6 +42,18 @@ class Act:
     faults: tuple[Fault, ...]
     # The seconds until the next act begins, or None to wait until the cluster has settled.
     overlap: float | None
+
+
+@dataclass(frozen=True)
+class OverlayScript:
+    # Names in `overlays.PRICES`, or None for list prices.
+    first: str | None = None
+    last: str | None = None
+    # If they differ: the act that arms the change, and the write at which it comes.
+    act: int | None = None
+    change: Fault | None = None
+    # Another overlay adds a resource that `web` needs.
+    capacity: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,6 +86,7 @@ class Script:
     static_sizes: tuple[int, ...]
     # After the others: "sleep" to no nodes and "wake", or a "doze" that is woken within its grace.
     night: tuple[Act, ...]
+    overlays: OverlayScript
 
 
 def script_for(seed):
@@ -104,6 +125,7 @@ def script_for(seed):
         night=_night(seed),
         buffered=seed % 4 == 2,
         shifted=seed % 8 == 6,
+        overlays=_overlays(seed),
     )
 
 
@@ -112,6 +134,19 @@ def _night(seed):
     kinds = {2: ("sleep", "wake"), 4: ("doze", "wake"), 6: ("sleep", "wake")}.get(seed % 8, ())
     faults = ([_fault(rng, "kill"), _fault(rng, rng.choice(("kill", "kill-later", "lose-reply")))] for _ in kinds)
     return tuple(Act(kind, tuple(each), None) for kind, each in zip(kinds, faults, strict=True))
+
+
+def _overlays(seed):
+    rng = random.Random(f"overlay {seed}")
+    if rng.random() >= 1 / 3:
+        return OverlayScript()
+    (first, last), capacity = rng.choice(_PRICES), rng.random() < 1 / 3
+    if first == last:
+        return OverlayScript(first, last, capacity=capacity)
+    # Every act has a fault at its first write to EC2, so a launch may be tried again under other prices.
+    service, nth = rng.choice((("ec2", 1), ("kubernetes", rng.randint(1, _WRITES["kubernetes"] // 4))))
+    change = Fault("change-overlay", service, nth, rng.choice(("before", "after")))
+    return OverlayScript(first, last, rng.choice((0, 1, 1, 2)), change, capacity)
 
 
 def _fault(rng, kind):

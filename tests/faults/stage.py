@@ -19,6 +19,7 @@ _COLLECTIONS = {
     "PodDisruptionBudget": "namespaces/default/poddisruptionbudgets",
     "CapacityBuffer": "namespaces/default/capacitybuffers",
     "NodePool": "nodepools",
+    "NodeOverlay": "nodeoverlays",
     "EC2NodeClass": "ec2nodeclasses",
     "ValidatingAdmissionPolicy": "validatingadmissionpolicies",
     "ValidatingAdmissionPolicyBinding": "validatingadmissionpolicybindings",

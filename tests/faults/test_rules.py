@@ -140,6 +140,12 @@ def test_a_static_pool_may_exceed_its_size_only_by_replacements_within_its_limit
     assert broken([claim(), claim("b", "i-b")], static=static(1)) == {"size"}
 
 
+def test_no_price_moves_a_node_of_a_static_pool():
+    cheaper = [claim(), claim(reason="Underutilized", replacements=["b"]), claim("b", "i-b")]
+    assert broken(cheaper) == set()
+    assert broken(cheaper, static=static(1)) == {"termination"}
+
+
 def test_a_static_pool_gives_up_only_its_surplus():
     shrinking = [claim(), claim("b", "i-b"), claim(deleting=True)]
     assert broken(shrinking, static=static(2, 1)) == set()

@@ -1,4 +1,5 @@
 from tests.faults.admission import WRITES
+from tests.faults.overlays import PRICES
 from tests.faults.run import run_seed
 from tests.faults.script import script_for
 
@@ -38,6 +39,15 @@ def test_a_hundred_seeds_have_buffers_with_and_without_a_shift():
 def test_a_hundred_seeds_refuse_each_kind_of_write():
     faults = (fault for seed in range(1, 101) for act in script_for(seed).acts for fault in act.faults)
     assert {each.subject for each in faults if each.kind == "refuse"} == set(WRITES)
+
+
+def test_a_hundred_seeds_keep_create_change_and_delete_each_overlay():
+    drawn = [each for seed in range(1, 101) if (each := script_for(seed).overlays).first or each.last]
+    assert 25 <= len(drawn) <= 42
+    assert {name for each in drawn for name in (each.first, each.last)} == {*PRICES, None}
+    shapes = {(bool(each.first), bool(each.last), bool(each.change)) for each in drawn}
+    assert shapes == {(True, True, False), (False, True, True), (True, True, True), (True, False, True)}
+    assert {each.capacity for each in drawn} == {False, True}
 
 
 def test_the_invariants_hold_under_faults(sandbox):

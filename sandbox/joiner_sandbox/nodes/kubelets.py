@@ -39,6 +39,8 @@ class Kubelets:
     boot_spread: float
     # How long a device plugin, or an agent that lifts a taint, takes to do its work.
     device_seconds: float
+    # What a device plugin advertises on every node, besides the devices that EC2 lists.
+    extra_devices: dict[str, str]
     # GPUs show in a ResourceSlice, and not in the node's status.
     gpus_by_dra: bool
     # Taints that a node registers with besides those of its user data.
@@ -90,6 +92,7 @@ class Kubelets:
             self._admission.reset()
             self.gpus_by_dra = False
             self.extra_taints = []
+            self.extra_devices = {}
             self.endpoint = self._cluster.endpoint
             self.device_seconds = 1
             self.pod_shutdown_seconds = 0
@@ -223,7 +226,7 @@ class Kubelets:
             if node["spec"].get("providerID") != manifests.provider_id(instance):
                 raise
         self._admission.saw(node)
-        machine.devices = devices(
+        machine.devices = self.extra_devices | devices(
             instance.info, instance.launch_data, manifest["status"]["nodeInfo"]["operatingSystem"]
         )
         machine.needs_device_plugin = bool(machine.devices) and addons.has_device_plugin(self._api)
