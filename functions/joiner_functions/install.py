@@ -30,7 +30,7 @@ def _carry_out(request: ResourceRequest, lambda_context: LambdaContext) -> tuple
         return {}, f"Left behind ({len(left)}): {'; '.join(left)}" if left else ""
     wanted = Wanted.model_validate(request.resource_properties)
     earlier = json.loads(request.old_resource_properties.get("Bootstrap", "[]"))
-    foreign = install(ctx.within(_TIMEOUT_SECONDS), joiner_shim.source(), wanted, earlier)
+    foreign = install(ctx.within(_TIMEOUT_SECONDS), joiner_shim.sources(), wanted, earlier)
     if wanted.mode == "observe":
         # The functions have just lost the right to close a node, and the right to open one.
         handback.open_nodes(ctx)

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NoReturn
 
 import botocore.hooks
@@ -176,6 +177,7 @@ def _become(arguments: list[str], log: str, env: dict[str, str]) -> NoReturn:
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         else:
             sys.argv = arguments
+            sys.path.insert(0, str(Path(sys.argv[0]).parent))
             runpy.run_path(sys.argv[0], run_name="__main__")
         status = 0
     except BaseException:

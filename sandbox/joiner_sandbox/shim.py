@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from joiner.api import labels
+from joiner.api.base import Json
 from joiner.api.installation import NAMESPACE, SHIM_NAME
 from joiner_sandbox.api_client import ApiClient
 from joiner_sandbox.control_plane import ControlPlane
@@ -24,6 +25,15 @@ def _has_identity(api: ApiClient) -> bool:
     return not pods or CREDENTIALS_VARIABLE in variables
 
 
+def mount(pod: Json, data: Mapping[str, str], folder: Path) -> None:
+    """Lays out a ConfigMap's data as the pod's volume asks."""
+    (volume,) = pod["volumes"]
+    for item in volume["configMap"].get("items") or [{"key": key, "path": key} for key in data]:
+        path = folder / item["path"]
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(data[item["key"]])
+
+
 def spawn_shim(
     plane: ControlPlane,
     api: ApiClient,
@@ -41,10 +51,10 @@ def spawn_shim(
     core = f"/api/v1/namespaces/{NAMESPACE}"
     token_request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
     token = api.request("POST", f"{core}/serviceaccounts/{pod['serviceAccountName']}/token", token_request)
-    files = api.request("GET", f"{core}/configmaps/{SHIM_NAME}")["data"]
     mounts.mkdir(exist_ok=True, mode=0o700)
-    for name, text in (files | {"token": token["status"]["token"], "ca.crt": plane.ca_file.read_text()}).items():
-        (mounts / name).write_text(text)
+    mount(pod, api.request("GET", f"{core}/configmaps/{SHIM_NAME}")["data"], mounts)
+    (mounts / "token").write_text(token["status"]["token"])
+    (mounts / "ca.crt").write_text(plane.ca_file.read_text())
     variables = {
         **{variable["name"]: variable["value"] for variable in pod["containers"][0].get("env", [])},
         **(credentials if _has_identity(api) else {}),

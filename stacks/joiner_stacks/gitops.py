@@ -32,5 +32,5 @@ def _shim(cluster: Cluster) -> Shim:
     role = f"arn:{partition['name']}:iam::{account}:role/{shim_role_name(name, region)}"
     image = cluster.shim_image or SHIM_IMAGE
     return Shim(
-        joiner_shim.source(), region, provisioning, lifecycle, image, role if cluster.shim_oidc_provider_arn else None
+        joiner_shim.sources(), region, provisioning, lifecycle, image, role if cluster.shim_oidc_provider_arn else None
     )

@@ -121,7 +121,7 @@ def test_creating_installs_everything_though_no_node_can_run_the_shim(stack):
 
     assert stack.crds() == CRDS
     assert stack.installed() == CONTROLLERS | POLICY | SHIM
-    assert stack.get("configmap", "joiner-shim")["data"] == {"shim.py": joiner_shim.source()}
+    assert stack.get("configmap", "joiner-shim")["data"] == joiner_shim.sources()
     assert stack.get("nodes")["items"] == []
     stack.plane.kubectl(
         "wait", "--namespace=kube-system", "--for=create", "pod", "--selector=joiner/shim", "--timeout=120s"

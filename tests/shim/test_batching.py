@@ -1,7 +1,8 @@
 import json
 
 from joiner.api.messages import LifecycleHint, ProvisionHint
-from joiner_shim.shim import hint, parse, provisioning_window
+from joiner_shim.api_server import parse
+from joiner_shim.hints import hint, provisioning_window
 
 
 def sends(arrivals):

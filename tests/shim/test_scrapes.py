@@ -13,7 +13,7 @@ import pytest
 
 from joiner.kube import exposition
 from joiner.kube.exposition import Index
-from joiner_shim import shim
+from joiner_shim import scrapes
 from tests.support.fakes.api_server import FakeApiServer
 from tests.support.fakes.clock import FakeClock
 from tests.support.metrics import SERVICE, Samples, fetch
@@ -47,10 +47,11 @@ class Served:
 def served(monkeypatch):
     kube = FakeApiServer(FakeClock()).connect()
     kube.apply(SERVICE)
-    monkeypatch.setattr(shim, "get", contextmanager(lambda url, timeout: (yield io.BytesIO(kube.request("GET", url)))))
-    metrics = shim.Metrics()
-    monkeypatch.setattr(shim, "Metrics", lambda: metrics)
-    with shim.serve_metrics("127.0.0.1", 0) as listener:
+    get = contextmanager(lambda url, timeout: (yield io.BytesIO(kube.request("GET", url))))
+    monkeypatch.setattr("joiner_shim.metrics.get", get)
+    metrics = scrapes.Metrics()
+    monkeypatch.setattr(scrapes, "Metrics", lambda: metrics)
+    with scrapes.serve_metrics("127.0.0.1", 0) as listener:
         yield Served(kube, metrics, listener.getsockname())
         # Closing alone wakes no thread that waits in accept.
         with suppress(OSError):
@@ -85,7 +86,7 @@ def test_a_text_that_is_half_written_is_not_served(served):
 
 def test_silent_and_bad_clients_keep_no_scrape_out(served):
     served.write(b"nodes 1\n")
-    for _ in range(shim.MOST_SCRAPES + 1):
+    for _ in range(scrapes.MOST_SCRAPES + 1):
         with socket.create_connection(served.address) as bad:
             bad.sendall(b"\x00nonsense\r\n\r\n")
     with socket.create_connection(served.address):
@@ -114,8 +115,8 @@ def test_each_node_with_a_boot_time_has_the_time_of_the_scrape_until_the_text_is
 @pytest.mark.parametrize(("ipv6", "family"), [(True, socket.AF_INET6), (False, socket.AF_INET)])
 def test_every_address_means_those_of_ipv4_where_there_is_no_ipv6(monkeypatch, ipv6, family):
     asked = []
-    monkeypatch.setattr(shim, "MOST_SCRAPES", 0)
+    monkeypatch.setattr(scrapes, "MOST_SCRAPES", 0)
     monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: ipv6)
     monkeypatch.setattr(socket, "create_server", lambda address, **options: asked.append((address, options)))
-    shim.serve_metrics("::", 8080)
+    scrapes.serve_metrics("::", 8080)
     assert asked == [(("", 8080), {"family": family, "dualstack_ipv6": ipv6})]

@@ -12,7 +12,9 @@ from joiner.api import manifests
 from joiner.api.messages import LifecycleHint, ProvisionHint, ShimHeartbeat
 from joiner.kube.client import connect_kubeconfig
 from joiner_sandbox.isolation import child_environment
-from joiner_shim.shim import SUBJECTS, Watcher
+from joiner_sandbox.shim import mount
+from joiner_shim.subjects import SUBJECTS
+from joiner_shim.watches import Watcher
 from tests.support.waiting import await_served, until
 
 pytestmark = pytest.mark.slow
@@ -72,7 +74,8 @@ class Shim:
         self.process = None
         self._markers = 0
         self._heard = []
-        (folder / "shim.py").write_text(joiner_shim.source())
+        pod = cluster.get("/apis/apps/v1/namespaces/kube-system/deployments/joiner-shim")["spec"]["template"]["spec"]
+        mount(pod, cluster.get("/api/v1/namespaces/kube-system/configmaps/joiner-shim")["data"], folder)
         (folder / "ca.crt").write_text(cluster.plane.ca_file.read_text())
         self.issue_token()
         queues = {name: cloud.client("sqs").create_queue(QueueName=name) for name in ("provisioning", "lifecycle")}
@@ -134,7 +137,7 @@ class Shim:
 @pytest.fixture(scope="module")
 def cluster(control_plane):
     cluster = Cluster(control_plane)
-    shim = manifests.Shim(joiner_shim.source(), "us-east-1", "unused", "unused")
+    shim = manifests.Shim(joiner_shim.sources(), "us-east-1", "unused", "unused")
     for manifest in manifests.manifests(manifests.Rights(), shim, "tests"):
         cluster.kube.apply(manifest)
     await_served(cluster.kube)

@@ -19,7 +19,7 @@ from joiner.controllers.disruption.candidates import mark_candidates
 from joiner.controllers.nodepool.status import read_supply
 from joiner.kube import reads
 from joiner.runtime.cluster import take_snapshot
-from joiner_shim.shim import node_state
+from joiner_shim.subjects import node_state
 from tests.support import cluster, karpenter, plain, scenes
 from tests.support.cluster import deployment, node_class, one_of
 

@@ -11,7 +11,7 @@ from joiner.controllers.nodepool import registrationhealth
 from joiner.dispatch import lifecycle
 from joiner.kube import writes
 from joiner.runtime.queues import wake_provision_once_settled
-from joiner_shim.shim import is_node_news, node_state
+from joiner_shim.subjects import is_node_news, node_state
 from tests.support.bursts import burst
 from tests.support.cluster import await_running, by_hand, claims, deployment, events, nodes
 from tests.support.cluster import lifecycle as lifecycle_by_hand

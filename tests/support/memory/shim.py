@@ -2,7 +2,9 @@
 
 import json
 
-from joiner_shim.shim import NAMES_PER_LIFECYCLE_HINT, NAMES_PER_PROVISION_HINT, SUBJECTS, watchers_for
+from joiner_shim.hints import NAMES_PER_LIFECYCLE_HINT, NAMES_PER_PROVISION_HINT
+from joiner_shim.subjects import SUBJECTS
+from joiner_shim.watches import watchers_for
 from tests.support.fakes.selectors import by_fields
 
 _QUEUES = {

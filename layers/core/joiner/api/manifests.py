@@ -1,6 +1,7 @@
 """Everything that Joiner installs in a cluster, in the order in which it is applied."""
 
 import hashlib
+import json
 from dataclasses import dataclass
 
 from joiner.api import admission, labels, prometheus
@@ -16,6 +17,7 @@ SHIM_IMAGE = "public.ecr.aws/lambda/python:3.13"
 _RBAC = "rbac.authorization.k8s.io"
 CLUSTER_ROLE = f"/apis/{_RBAC}/v1/clusterroles/joiner"
 _READ = "get list"
+_SHIM_PROGRAM = "shim.py"
 _METRICS_PORT = "http-metrics"
 _METRICS = f"configmaps:{' '.join((prometheus.INDEX, *prometheus.PARTS))}"
 # API group, resources, verbs. `resource:names` is those objects only.
@@ -63,7 +65,8 @@ _SHIM_RULES = (
 
 @dataclass(frozen=True)
 class Shim:
-    source: str
+    # By file name.
+    sources: dict[str, str]
     region: str
     provisioning_queue_url: str
     lifecycle_queue_url: str
@@ -134,7 +137,7 @@ def shim_manifests(shim: Shim) -> list[Json]:
     selector = {labels.SHIM: "true"}
     service_account = _object("v1", "ServiceAccount", SHIM_NAME, NAMESPACE)
     # These annotations restart the pod when its program or its identity changes.
-    annotations = {"joiner/source-hash": hashlib.sha256(shim.source.encode()).hexdigest()[:16]}
+    annotations = {"joiner/source-hash": hashlib.sha256(json.dumps(shim.sources).encode()).hexdigest()[:16]}
     if shim.role_arn:
         annotations["joiner/role"] = shim.role_arn
         service_account["metadata"]["annotations"] = {
@@ -152,7 +155,7 @@ def shim_manifests(shim: Shim) -> list[Json]:
         *_granted(SHIM_NAME, _SHIM_RULES, account),
         # The shim must never cause a node, so it gives up even its pod slot to any workload that needs it.
         _object("scheduling.k8s.io/v1", "PriorityClass", SHIM_NAME, value=-1000, preemptionPolicy="Never"),
-        _object("v1", "ConfigMap", SHIM_NAME, NAMESPACE, data={"shim.py": shim.source}),
+        _object("v1", "ConfigMap", SHIM_NAME, NAMESPACE, data=shim.sources),
         _object("apps/v1", "Deployment", SHIM_NAME, NAMESPACE, spec=deployment),
         _metrics_service(selector),
     ]
@@ -179,7 +182,7 @@ def _shim_pod(shim: Shim) -> Json:
     container = {
         "name": "shim",
         "image": shim.image,
-        "command": ["python3", "/etc/joiner/shim.py"],
+        "command": ["python3", f"/etc/joiner/{_SHIM_PROGRAM}"],
         "env": [{"name": name, "value": value} for name, value in environment.items()],
         "ports": [{"name": _METRICS_PORT, "containerPort": prometheus.PORT}],
         # Plans leave no room for the shim. An absent request would default to the limit.
@@ -191,6 +194,8 @@ def _shim_pod(shim: Shim) -> Json:
         },
         "volumeMounts": [{"name": "program", "mountPath": "/etc/joiner", "readOnly": True}],
     }
+    # Python finds the package because it is beside the program.
+    items = [{"key": name, "path": name if name == _SHIM_PROGRAM else f"joiner_shim/{name}"} for name in shim.sources]
     unmanaged = {"matchExpressions": [{"key": labels.NODE_POOL, "operator": "DoesNotExist"}]}
     preferred = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": unmanaged}]}
     return {
@@ -208,7 +213,7 @@ def _shim_pod(shim: Shim) -> Json:
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [container],
-        "volumes": [{"name": "program", "configMap": {"name": SHIM_NAME}}],
+        "volumes": [{"name": "program", "configMap": {"name": SHIM_NAME, "items": items}}],
     }
 
 

@@ -84,17 +84,17 @@ class Wanted(BaseModel):
     bootstrap: JsonText[list[Json]] = Field(default_factory=list)
 
 
-def install(ctx: Context, shim_source: str, wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
+def install(ctx: Context, shim_sources: dict[str, str], wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
     """Returns the CRDs that another tool owns. `bootstrapped` is what the previous deployment was to create."""
     try:
-        return _install(ctx, shim_source, wanted, bootstrapped)
+        return _install(ctx, shim_sources, wanted, bootstrapped)
     except _NoRoute as error:
         raise InstallFailed(f"{error} {_routing_advice(ctx, wanted.vpc_id)}") from error
 
 
-def _install(ctx: Context, shim_source: str, wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
+def _install(ctx: Context, shim_sources: dict[str, str], wanted: Wanted, bootstrapped: Sequence[Json]) -> list[str]:
     queues = ctx.settings.provisioning_queue_url, ctx.settings.lifecycle_queue_url
-    shim = Shim(shim_source, ctx.settings.region, *queues, wanted.shim_image, wanted.shim_role_arn)
+    shim = Shim(shim_sources, ctx.settings.region, *queues, wanted.shim_image, wanted.shim_role_arn)
     rights = _grantable(ctx, Rights(wanted.mode == "observe", wanted.surge, wanted.steering))
     objects = manifests(rights, shim if wanted.shim else None, _STACK)
     definitions = [each for each in objects if each["kind"] == "CustomResourceDefinition"]
@@ -137,7 +137,7 @@ def _grantable(ctx: Context, rights: Rights) -> Rights:
 def uninstall(ctx: Context) -> None:
     """Best effort: what is left behind is harmless without the stack's roles, and must not block their deletion."""
     try:
-        _remove(ctx, controller_manifests(Rights()) + shim_manifests(Shim("", "", "", "")))
+        _remove(ctx, controller_manifests(Rights()) + shim_manifests(Shim({}, "", "", "")))
         _remove_policy(ctx)
     except InstallFailed as error:
         ctx.log.warning("left the shim and RBAC behind, if the cluster still exists", cause=str(error))
