@@ -151,6 +151,24 @@ def test_endless_input_is_refused(monkeypatch, unit, message):
         list(File("<stdin>").pieces(3 * 2**20))
 
 
+def test_standard_input_is_not_read_on_once_objects_have_stopped_coming(piped, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_BETWEEN_OBJECTS", 1000)
+
+    with pytest.raises(Failure, match="<stdin>: has no kind or metadata for"):
+        piped(HEAD + f"{'x' * 500}\n" * 100)
+
+    assert sys.stdin.buffer.tell() < 1500
+
+
+@pytest.mark.parametrize("printed", [yaml.safe_dump, json.dumps])
+@pytest.mark.parametrize(("kind", "item"), [("List", {"apiVersion": "v1", "kind": "A"}), ("AList", {"metadata": {}})])
+def test_standard_input_is_read_for_as_long_as_objects_come(piped, monkeypatch, printed, kind, item):
+    monkeypatch.setattr(limits, "MOST_BETWEEN_OBJECTS", 1000)
+    items = [item | {"a": "x" * (700 + n)} for n in range(100)]
+
+    assert len(piped(printed(LIST | {"kind": kind, "items": items}))) == 100
+
+
 def test_a_dumps_pods_share_parts_and_stay_what_they_were(tmp_path):
     cluster.write(dump := tmp_path / "dump.json", 2)
     manifests = read([str(dump)])

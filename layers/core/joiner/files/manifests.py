@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from operator import itemgetter
@@ -124,7 +124,8 @@ class Loaded(NamedTuple):
 
 def load(file: File, text: str | None = None) -> Loaded:
     """Every object in the file, in order, with lists unpacked. `text` is the file's, if it has been read."""
-    spool = Spool(file.name, file.pieces() if text is None else [text])
+    pieces = file.pieces() if text is None else [text]
+    spool = Spool(file.name, _while_objects_come(file, pieces) if file.is_stdin else pieces)
     documents = documents_of(spool)
     if documents and not file.named and not any(map(_holds_object, documents)):
         return Loaded([], [f"{file.name}: skipped, since it holds no Kubernetes object"])
@@ -132,6 +133,18 @@ def load(file: File, text: str | None = None) -> Loaded:
     for document in documents:
         _add(loaded, file.name, document, {})
     return loaded
+
+
+def _while_objects_come(file: File, pieces: Iterable[str]) -> Iterator[str]:
+    """A stream's size is not known, and all of it is copied before the limit on one object is checked."""
+    since, tail = 0, ""
+    for piece in pieces:
+        text, tail = tail + piece, piece[-len("metadata") :]
+        # The items of a typed list have no kind.
+        since = 0 if "kind" in text or "metadata" in text else since + len(piece)
+        if since > limits.MOST_BETWEEN_OBJECTS:
+            raise Unreadable(file.name, None, limits.NO_OBJECT)
+        yield piece
 
 
 def _holds_object(document: Document) -> bool:

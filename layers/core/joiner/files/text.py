@@ -39,6 +39,10 @@ class File:
     # False for a file that was found in a folder, and so may be something other than a manifest.
     named: bool = True
 
+    @property
+    def is_stdin(self) -> bool:
+        return self.name == _STDIN
+
     def text(self) -> str:
         """For what must be held whole."""
         return "".join(self.pieces(LARGEST_TEXT))
@@ -70,7 +74,7 @@ class File:
         limit = f"{largest >> 30} GiB" if largest >> 30 else f"{largest >> 20} MiB"
         too_large = Unreadable(self.name, None, f"is larger than {limit}; {_SPLIT}")
         try:
-            if self.name != _STDIN and Path(self.name).stat().st_size > largest:
+            if not self.is_stdin and Path(self.name).stat().st_size > largest:
                 raise too_large
             with self._open() as stream:
                 while block := stream.read(BLOCK):
@@ -84,7 +88,7 @@ class File:
             raise Unreadable(self.name, None, (error.strerror or str(error)).lower()) from None
 
     def _open(self) -> AbstractContextManager[BinaryIO]:
-        if self.name == _STDIN:
+        if self.is_stdin:
             return nullcontext(sys.stdin.buffer if sys.stdin else io.BytesIO())
         return Path(self.name).open("rb")
 
