@@ -7,8 +7,6 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from moto.ec2.models.instance_types import INSTANCE_TYPES
-
 from joiner.catalog.catalog import bundled
 from joiner_sandbox.aws.calls import REGION, Actions, ApiError, Params, page
 from joiner_sandbox.aws.ec2.filters import select
@@ -50,6 +48,9 @@ class Market:
 
 @cache
 def market() -> Market:
+    # Imported here, because it loads all of moto's EC2, and many users of this module want only the zones.
+    from moto.ec2.models.instance_types import INSTANCE_TYPES
+
     prices = bundled().on_demand
     return Market({name: INSTANCE_TYPES[name] for name in sorted(prices)}, prices)
 
