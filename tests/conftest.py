@@ -28,6 +28,7 @@ collect_less_often()
 
 pytest_plugins = [
     "tests.support.cloud",
+    "tests.support.collector",
     "tests.support.context",
     "tests.support.distribution",
     "tests.support.reuse",

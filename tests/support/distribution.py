@@ -4,7 +4,6 @@ A test in a sandbox spends much of its time waiting, and the others only compute
 others, which keeps the cores busy and spares it a sandbox of its own. The rest join it when no sandbox test is left.
 """
 
-import gc
 from collections import Counter
 
 import pytest
@@ -81,8 +80,3 @@ def pytest_collection_modifyitems(config, items):
             costs[_unit(item.nodeid)] += _cost(item)
         places = {unit: (unit not in in_sandbox, unit != _STACKS, -cost, unit) for unit, cost in costs.items()}
         items.sort(key=lambda item: places[_unit(item.nodeid)])
-
-
-def pytest_collection_finish():
-    # What has been imported and collected stays to the end, so no later collection need look at it.
-    gc.freeze()
