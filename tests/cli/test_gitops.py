@@ -17,13 +17,17 @@ def run(tmp_path, clusters, *options):
     return CliRunner().invoke(app, ["manifests", "--settings", str(settings), *options])
 
 
+def printed_by(result):
+    return list(yaml.load_all(result.stdout, yaml.CSafeLoader))
+
+
 def test_it_prints_what_install_would_apply_for_the_chosen_cluster(tmp_path):
     provider = "arn:aws-cn:iam::123456789012:oidc-provider/issuer.example"
     chosen = PLACED | {"mode": "observe", "shim_image": "mirror.example/python", "shim_oidc_provider_arn": provider}
 
     result = run(tmp_path, [{"cluster_name": "b"}, chosen], "--cluster", "a")
 
-    found = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(result.stdout)}
+    found = {(each["kind"], each["metadata"]["name"]): each for each in printed_by(result)}
     (container,) = found["Deployment", "joiner-shim"]["spec"]["template"]["spec"]["containers"]
     role = found["ServiceAccount", "joiner-shim"]["metadata"]["annotations"]["eks.amazonaws.com/role-arn"]
     assert ("CustomResourceDefinition", "nodepools.karpenter.sh") in found
@@ -43,7 +47,7 @@ def test_it_prints_what_install_would_apply_for_the_chosen_cluster(tmp_path):
     ],
 )
 def test_pods_may_be_patched_only_to_steer_or_surge(tmp_path, settings, granted):
-    printed = list(yaml.safe_load_all(run(tmp_path, [PLACED | settings]).stdout))
+    printed = printed_by(run(tmp_path, [PLACED | settings]))
 
     (role,) = (each for each in printed if (each["kind"], each["metadata"]["name"]) == ("ClusterRole", "joiner"))
     assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in role["rules"]) == granted

@@ -254,6 +254,6 @@ BLUEPRINTS = sorted(SHARED.glob("karpenter/manifests/blueprints/*.yaml"))
 def test_a_blueprint_plans_all_its_pods(path):
     found = as_json("plan", "-f", path)
     assert found["unschedulable"] == []
-    written = [each for each in yaml.safe_load_all(path.read_text()) if each]
+    written = [each for each in yaml.load_all(path.read_text(), yaml.CSafeLoader) if each]
     loads = [each["spec"] for each in written if each["kind"] in ("Deployment", "Job", "Pod")]
     assert len(placed(found)) == sum(each.get("replicas", each.get("parallelism", 1)) for each in loads)

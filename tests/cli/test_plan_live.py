@@ -37,7 +37,7 @@ def test_a_karpenter_cluster_is_planned_by_someone_who_can_only_list(control_pla
     result = joiner("plan", "--live", "--kubeconfig", plane.kubeconfig)
     assert (result.exit_code, "needs Joiner or Karpenter" in result.stderr) == (1, True)
 
-    ours = list(yaml.safe_load_all(joiner("crds").stdout))
+    ours = list(yaml.load_all(joiner("crds").stdout, yaml.CSafeLoader))
     apply(plane, *(map(karpenter_crd, KINDS.values()) if SHARED.is_dir() else ours))
     await_served(connect_kubeconfig(plane.kubeconfig))
     result = joiner("plan", "--live", "--kubeconfig", reader)

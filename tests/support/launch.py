@@ -75,4 +75,4 @@ def node_config(user_data):
     """The spec of the last part, which is the generated one."""
     content_type, text = parts(user_data)[-1]
     assert content_type == "application/node.eks.aws"
-    return yaml.safe_load(text)["spec"]
+    return yaml.load(text, yaml.CSafeLoader)["spec"]

@@ -26,7 +26,7 @@ INVALID_FILES = [Path(__file__).with_name("invalid-pool.yaml"), *KARPENTERS_INVA
 
 
 def documents(path):
-    return [each for each in yaml.safe_load_all(path.read_text()) if each and each["kind"] in KINDS]
+    return [each for each in yaml.load_all(path.read_text(), yaml.CSafeLoader) if each and each["kind"] in KINDS]
 
 
 def field_to_blame(path):
@@ -36,7 +36,7 @@ def field_to_blame(path):
 def karpenter_crd(kind):
     """As v1.14.1 has it. The schemas come from a later commit, where `kubelet` is an open map."""
     group = kind.API_VERSION.partition("/")[0]
-    crd = yaml.safe_load((_KARPENTER / "schemas" / f"{group}_{kind.PLURAL}.yaml").read_text())
+    crd = yaml.load((_KARPENTER / "schemas" / f"{group}_{kind.PLURAL}.yaml").read_text(), yaml.CSafeLoader)
     if kind is EC2NodeClass:
         kubelet = yaml.safe_load((_KARPENTER / "kubelet-schema-v1.14.1.yaml").read_text())
         schema_of(crd)["properties"]["spec"]["properties"]["kubelet"] = kubelet

@@ -1,8 +1,11 @@
 """Fixtures that run Joiner. Tests that use those which start real servers are marked slow."""
 
+from functools import lru_cache
+
 import pytest
 
 from joiner.api.clock import SYSTEM_CLOCK
+from joiner.kube import client
 from joiner_sandbox.control_plane import ControlPlane
 
 SHORT_WAITS = {
@@ -46,11 +49,13 @@ def sandbox(shared_sandbox):
 
 
 @pytest.fixture
-def memory():
+def memory(monkeypatch):
     """As `sandbox`, in this process and on a clock that jumps."""
     # Imported here, so that pure tests do not wait for the handlers.
     from tests.support.memory.sandbox import MemorySandbox
 
+    # The functions get the same few objects thousands of times, and the models are frozen.
+    monkeypatch.setattr(client, "parse", lru_cache(256)(client.parse))
     yield (running := MemorySandbox())
     # Joiner gets over a failed sweep or message, which would hide a gap in a fake. A test that expects one clears it.
     assert not running.errors, "\n".join(dict.fromkeys(running.errors))

@@ -37,9 +37,19 @@ class Refusal:
         self.times = 0
 
 
-@lru_cache(256)
-def _query(text):
-    return MappingProxyType(dict(parse_qsl(text)))
+@lru_cache(1024)
+def _path_and_query(url):
+    parts = urlsplit(url)
+    return parts.path, MappingProxyType(dict(parse_qsl(parts.query)))
+
+
+@lru_cache(1024)
+def _route(path):
+    """The namespace, plural, name and subresource."""
+    found = _PATH.fullmatch(path)
+    if not found or not schemas.is_served(found["group"] or "", found["plural"]):
+        raise Status(404, "the server could not find the requested resource")
+    return tuple(map(unquote, found.groups("")[1:]))
 
 
 def _added_tolerations(pod, steps):
@@ -102,15 +112,15 @@ class FakeApiServer:
         return self._refusals[-1]
 
     def request(self, method, url, headers, body, _timeout=None):
-        parts = urlsplit(url)
+        path, query = _path_and_query(url)
         with self._lock:
             if method == "GET":
                 self.reads.append(url.removeprefix(ENDPOINT))
             else:
-                self.writes.append((method, parts.path))
+                self.writes.append((method, path))
             try:
                 sent = None if body is None else json.loads(json.dumps(body))
-                code, reply = 200, self._serve(method, parts.path, _query(parts.query), headers, sent)
+                code, reply = 200, self._serve(method, path, query, headers, sent)
             except Status as refusal:
                 code, reply = refusal.code, {"kind": "Status", "code": refusal.code, "message": str(refusal)}
         if isinstance(reply, list):
@@ -121,10 +131,7 @@ class FakeApiServer:
     def _serve(self, method, path, query, headers, body):
         if "dryRun" in query:
             raise NotImplementedError("a dry run needs the real API server")
-        found = _PATH.fullmatch(path)
-        if not found or not schemas.is_served(found["group"] or "", found["plural"]):
-            raise Status(404, "the server could not find the requested resource")
-        _, namespace, plural, name, subresource = map(unquote, found.groups(""))
+        namespace, plural, name, subresource = _route(path)
         self._admit("WATCH" if "watch" in query else method, f"{plural}/{subresource}".rstrip("/"), name)
         objects, key = self.objects, (namespace, name)
         if "watch" in query:
@@ -165,7 +172,7 @@ class FakeApiServer:
             except ValueError as error:
                 raise Status(400, str(error)) from error
             version = self.objects.version
-            items = [each for each in self.objects.all(plural, namespace) if labelled(each) and fielded(each)]
+            items = list(filter(fielded, filter(labelled, self.objects.all(plural, namespace))))
         limit, metadata = int(query.get("limit", len(items))), {"resourceVersion": str(version)}
         if items[limit:]:
             metadata["continue"] = str(next(self._tokens))

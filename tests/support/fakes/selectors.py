@@ -45,6 +45,8 @@ def labels_of(obj):
 
 @lru_cache(256)
 def by_labels(text):
+    if not text:
+        return _any
     expressions, position = [], 0
     while position < len(text):
         if not (term := _TERM.match(text, position)):
@@ -58,11 +60,17 @@ def by_labels(text):
 
 @lru_cache(256)
 def by_fields(plural, text):
+    if not text:
+        return _any
     terms = [re.split("(!=|==|=)", each, maxsplit=1) for each in text.split(",") if each]
     for path, _, _ in terms:
         if path not in {"metadata.name", "metadata.namespace", *_FIELDS.get(plural, ())}:
             raise ValueError(f"field label not supported: {path}")
     return lambda obj: all((_field(obj, path) == value) != (sign == "!=") for path, sign, value in terms)
+
+
+def _any(_):
+    return True
 
 
 def _field(obj, path):

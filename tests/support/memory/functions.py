@@ -1,7 +1,9 @@
 """The real handlers, each in an environment of its own, fed from the fake queues one invocation at a time."""
 
 import importlib
+import os
 from collections import Counter
+from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -14,6 +16,12 @@ from tests.support.fakes.clock import SeededIds
 QUEUES = {"interruption": "interruption", "provision": "provisioning", "lifecycle": "lifecycle"}
 _TIMEOUTS = dict.fromkeys(QUEUES, 30) | {"sweep": 300}
 _VISIBILITY_SECONDS = 60
+
+
+@cache
+def _usual_settings(given, _environment):
+    """Reading them takes longer than the rest of a cluster's set-up."""
+    return Settings(**dict(given))
 
 
 class Log:
@@ -43,7 +51,8 @@ class Functions:
             url = cloud.queues.create(queue, dead_letters=f"{queue}-dead")
             if queue != "interruption":
                 self._given[f"{queue}_queue_url"] = url
-        self.tune()
+        read = frozenset((name, os.environ[name]) for name in os.environ if name.startswith(("JOINER_", "AWS_REGION")))
+        self.settings = _usual_settings(frozenset(self._given.items()), read)
 
     def tune(self, **settings):
         self._given |= settings

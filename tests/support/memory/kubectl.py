@@ -31,7 +31,8 @@ class Kubectl:
 
     def apply(self, manifests):
         if isinstance(manifests, Path | str):
-            manifests = yaml.safe_load_all(manifests if isinstance(manifests, str) else manifests.read_text())
+            text = manifests if isinstance(manifests, str) else manifests.read_text()
+            manifests = yaml.load_all(text, yaml.CSafeLoader)
         for manifest in [manifests] if isinstance(manifests, dict) else filter(None, manifests):
             manifest, plural = json.loads(json.dumps(manifest)), _plural(manifest["kind"])
             if plural not in _CLUSTER_WIDE:
