@@ -1,6 +1,7 @@
 """Plans that run out of time. The clock counts the looks at it, so every phase is cut off on every machine alike."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
@@ -93,6 +94,29 @@ def test_late_plans_that_resume_give_every_pod_one_turn_though_none_can_run():
         told, resume_at = told | {each.pod.name for each in plan.unschedulable}, plan.resume_at
         assert (bool(resume_at), len(plan.unschedulable)) == (more, 100)
     assert len(told) == 250
+
+
+def urgent(name, day, **more):
+    made = pod(name, priority=5, **more)
+    metadata = made.metadata.model_copy(update={"creation_timestamp": datetime(2026, 1, day, tzinfo=UTC)})
+    return made.model_copy(update={"metadata": metadata})
+
+
+def test_a_new_pod_of_higher_priority_does_not_wait_for_its_turn_even_behind_others_that_cannot_run():
+    waiting = [*(urgent(f"stuck-{i}", 1, nodeSelector={"team": "none"}) for i in range(80)), *distinct(250)]
+    resume_at = solve_in_time(Problem(waiting, [pool()]), solver, LATE).resume_at
+    plan = solve_in_time(Problem([*waiting, urgent("zz-new", 2)], [pool()]), solver, LATE, resume_at=resume_at)
+    assert placed(plan) == {"zz-new", *(f"web-{i:03}" for i in range(20, 70))}
+
+
+def test_pods_of_higher_priority_that_cannot_run_take_no_pods_turn():
+    waiting = [*(urgent(f"stuck-{i}", 1, nodeSelector={"team": "none"}) for i in range(120)), *distinct(150)]
+    served, resume_at = set(), ""
+    for more in (True, True, True, False):
+        plan = solve_in_time(Problem(waiting, [pool()]), solver, LATE, resume_at=resume_at)
+        served, resume_at = served | placed(plan), plan.resume_at
+        assert bool(resume_at) == more
+    assert len(served) == 150
 
 
 def test_a_pod_whose_partner_was_not_reached_is_not_called_unschedulable():

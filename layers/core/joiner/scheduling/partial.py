@@ -8,6 +8,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
+from heapq import nlargest
 from typing import TypeVar
 
 from joiner.api.clock import Deadline
@@ -60,7 +61,10 @@ def solve_in_time(
         return solver(problem, deadline, effort)
     ordered = sorted((pod for pod in problem.pods if identity(pod) not in problem.pinned), key=_turn)
     start = bisect_left(ordered, resume_at, key=_turn) % len(ordered)
-    pods = ordered[start:] + ordered[:start]
+    # Half of the first part at most, or pods that cannot run would keep the others from their turn.
+    urgent = _newest_above(ordered[start].spec.priority, ordered[:start], first // 2)
+    due, taken = [*urgent, *ordered[start:]], set(map(identity, urgent))
+    pods = due + [pod for pod in ordered[:start] if identity(pod) not in taken]
 
     def attempt(size: int, cutoff: Deadline | None) -> Plan:
         # The packer leaves time to build what it has found.
@@ -72,10 +76,19 @@ def solve_in_time(
             plan,
             unschedulable=[each for each in plan.unschedulable if not _may_need_others(each.pod)],
             unreached=[*(each.pod for each in plan.unschedulable if _may_need_others(each.pod)), *pods[size:]],
-            resume_at=_turn(pods[size]) if start + size < len(pods) else "",
+            resume_at=_turn(pods[size]) if size < len(due) else "",
         )
 
     return largest_in_time(first, len(pods), deadline, attempt)
+
+
+def _newest_above(priority: int, pods: list[Pod], most: int) -> list[Pod]:
+    """Those that have arrived since their turn went by are among them."""
+
+    def created(pod: Pod) -> float:
+        return when.timestamp() if (when := pod.metadata.creation_timestamp) else 0
+
+    return nlargest(most, (pod for pod in pods if pod.spec.priority > priority), key=created)
 
 
 def _turn(pod: Pod) -> str:
