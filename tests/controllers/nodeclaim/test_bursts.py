@@ -84,6 +84,18 @@ def test_even_a_burst_keeps_no_node_closed_for_more_than_five_minutes(memory, un
     assert is_all_open(memory)
 
 
+@pytest.mark.usefixtures("few_are_a_burst")
+@pytest.mark.parametrize(("ungated", "reserved"), [(_NODES - 1, 0), (_NODES, _NODES)])
+def test_pods_with_scheduling_gates_neither_make_a_burst_nor_hide_one(memory, ungated, reserved):
+    burst(memory, ungated)
+    hold_scheduler(memory)
+    memory.apply(deployment("a-queue", 2 * _NODES, schedulingGates=[{"name": "example.com/queue"}]))
+    by_hand(memory, "sweep", "provision")
+    memory.wait_until(lambda: len(tainted(memory)) == ungated, what="the taints")
+    memory.advance(150)
+    assert len(tainted(memory)) == reserved
+
+
 def test_each_of_many_booting_claims_is_looked_at_less_often_than_a_lone_one(memory):
     memory.kubelets.never_join()
     by_hand(memory, "sweep")

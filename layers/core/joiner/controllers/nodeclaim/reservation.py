@@ -36,6 +36,8 @@ LONGEST_RESERVATION = timedelta(minutes=2)
 # The same, while so many pods are unbound. After that, an empty node may be removed whatever was planned onto it.
 _LONGEST_IN_A_BURST, _PODS_OF_A_BURST = timedelta(minutes=5), 50
 _BURST_CACHE_SECONDS = 5
+# With more, a burst is taken to be behind the gated pods.
+_MOST_UNBOUND_READ = 1000
 # For which spare room stays shut for the sake of other nodes' pods.
 _LONGEST_HOLD = timedelta(minutes=1)
 # So many other claims are asked. With more, some pod is taken to fit.
@@ -132,8 +134,14 @@ def _is_burst(ctx: Context) -> bool:
     """kube-scheduler and the DaemonSet controller can then be minutes behind, and would fill open nodes wrongly."""
 
     def look() -> bool:
-        unbound = ctx.kube.list(Pod, fields="spec.nodeName=,status.phase=Pending", enough=_PODS_OF_A_BURST)
-        return len(unbound) >= _PODS_OF_A_BURST
+        # Gated pods are no work for kube-scheduler, and no field selector leaves them out.
+        for enough in (_PODS_OF_A_BURST, _MOST_UNBOUND_READ):
+            unbound = ctx.kube.list(Pod, fields="spec.nodeName=,status.phase=Pending", enough=enough)
+            if sum(not pod.spec.scheduling_gates for pod in unbound) >= _PODS_OF_A_BURST:
+                return True
+            if len(unbound) < enough:
+                return False
+        return True
 
     return ctx.cache.fetch("is-burst", _BURST_CACHE_SECONDS, look)
 
