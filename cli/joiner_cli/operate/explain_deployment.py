@@ -3,12 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pydantic import Field
-
 from joiner.api import labels
-from joiner.api.base import Conditioned, KubeObject, Model
 from joiner.api.k8s.pod import Pod
-from joiner.api.requirements import LabelSelector
+from joiner.api.surge import Deployment
 from joiner.kube.client import FIELD_MANAGER, Kube
 from joiner_cli.console import Failure, counted
 from joiner_cli.operate import explain_pod
@@ -21,20 +18,6 @@ _MOST_JUDGED = 20
 _MOST_NODES = 5
 # The states of a pod that has no node, the gravest first.
 _GRAVEST = ("NoNodeFits", "Asleep", "Ignored", "FitsExistingNode", "NeedsNode", "WaitingForNode")
-
-
-class _Spec(Model):
-    replicas: int = 1
-    selector: LabelSelector = Field(default_factory=LabelSelector)
-
-
-class Deployment(KubeObject):
-    API_VERSION = "apps/v1"
-    KIND = "Deployment"
-    PLURAL = "deployments"
-
-    spec: _Spec = Field(default_factory=_Spec)
-    status: Conditioned = Field(default_factory=Conditioned)
 
 
 def find(kube: Kube, name: str, namespace: str | None) -> Deployment:

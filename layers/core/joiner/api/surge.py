@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from joiner.api.base import KubeObject, Model, OwnerReference, Time
+from joiner.api.base import Conditioned, KubeObject, Model, OwnerReference, Time
 from joiner.api.records import Record
 from joiner.api.requirements import LabelSelector
 
@@ -34,6 +34,7 @@ class Deployment(KubeObject):
     PLURAL = "deployments"
 
     spec: DeploymentSpec = Field(default_factory=DeploymentSpec)
+    status: Conditioned = Field(default_factory=Conditioned)
 
 
 class Detached(Record):
