@@ -5,7 +5,8 @@ import json
 import random
 
 from joiner.api import labels
-from joiner.api.k8s.pod import Pod
+from joiner.api.base import ObjectMeta
+from joiner.api.k8s.pod import Pod, PodSpec, PodStatus
 from joiner.kube.pages import Listing
 
 OWNER = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1"}
@@ -26,11 +27,16 @@ CHOICES = {
     ("spec", "initContainers"): [[{"restartPolicy": "Always", "ports": [{"hostPort": 80, "hostIP": "::"}]}], None],
     ("spec", "tolerations"): [[STEERING], [STEERING | {"value": "other"}, {"key": "a"}], [{"key": "a"}]],
     ("spec", "affinity"): [None, {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}, {}],
+    ("spec", "nodeName"): ["b", None],
+    ("spec", "priority"): [1, "2", 0.5],
+    ("spec", "resources"): [{"limits": {"cpu": "1"}}, None],
+    ("status", "startTime"): ["2026-01-01T00:00:00Z", "0000-01-01T00:00:00Z", None],
     ("spec", "nodeSelector"): [{"a": "b"}],
     ("spec", "overhead"): [{"cpu": "250m"}],
     ("spec", "volumes"): [[{"name": "a", "persistentVolumeClaim": {"claimName": "a"}}, {"name": "token"}]],
     ("status", "containerStatuses"): [[{"name": "web", "allocatedResources": {"cpu": each}}] for each in "12"],
     ("status", "conditions"): [
+        [{"type": "example.com/gate", "status": "True"}, {"type": "Ready", "status": "False"}],
         [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}],
         *([{"type": each, "status": status} for each in STAGES] for status in ("True", "False")),
     ],
@@ -62,3 +68,11 @@ def test_random_replicas_are_read_as_each_would_be_alone():
 
     assert list(map(described, together)) == [described(*listed(each)) for each in pods]
     assert 0 < sum(bool(each.unreadable) for each in together) < 200
+
+
+def test_the_parts_of_a_pod_have_no_validator_that_a_replica_would_go_without():
+    declared = (each.__pydantic_decorators__ for each in (Pod, ObjectMeta, PodSpec, PodStatus))
+
+    assert [name for each in declared for name in each.model_validators | each.field_validators] == [
+        "_with_steering_apart"
+    ]

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
 from joiner.kube.pages import Listing
@@ -43,3 +45,34 @@ def test_a_changed_copy_of_a_node_leaves_the_others_as_they_were():
     assert first.model_copy(update={"status": "True"}).model_fields_set == {"type", "status"}
     assert first.model_fields_set is second.model_fields_set
     assert second.model_fields_set == {"type"}
+
+
+def node(version="1", heartbeat="00:00", ready="True", spec=None, **metadata):
+    condition = {"type": "Ready", "status": ready, "lastHeartbeatTime": f"2026-01-01T{heartbeat}:00Z"}
+    metadata = {"name": "a", "uid": "1", "resourceVersion": version} | metadata
+    return json.dumps({"metadata": metadata, "spec": spec or {}, "status": {"conditions": [condition]}}).encode()
+
+
+def test_a_heartbeat_changes_only_the_version_of_a_node():
+    before, after = map(Listing(Node, {}, None).read, (node(), node("2", heartbeat="00:05")))
+
+    assert after.status is before.status
+    assert (before, after) == (Node.model_validate_json(node()), Node.model_validate_json(node("2")))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"ready": "False"},
+        {"spec": {"unschedulable": True}},
+        {"uid": "2"},
+        {"labels": {"a": "b"}},
+        {"annotations": {"a": "b"}},
+        {"deletionTimestamp": "2026-01-01T00:00:00Z"},
+        {"version": "opaque"},
+    ],
+)
+def test_any_other_change_to_a_node_shows(change):
+    before, after = map(Listing(Node, {}, None).read, (node(), node(**change)))
+
+    assert before != after == Node.model_validate_json(node(**change))

@@ -33,6 +33,10 @@ TimeIfReadable = Annotated[
 ]
 
 
+# For a model that several others hold. Each of them would otherwise build its validator again.
+BUILT_ONCE = ConfigDict(defer_build=False)
+
+
 class Model(BaseModel):
     """A frozen model that is camelCase on the wire. It drops the fields it does not declare, so never PUT one."""
 
@@ -55,6 +59,8 @@ class OwnerReference(Model):
 
 
 class ObjectMeta(Model):
+    model_config = BUILT_ONCE
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -118,6 +124,8 @@ class KubeObject(Model):
 
 
 class Condition(Model):
+    model_config = BUILT_ONCE
+
     type: str = ""
     # On a pod or a node it may be any text. Only "True", "False" and "Unknown" mean anything.
     status: str = ""

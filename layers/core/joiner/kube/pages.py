@@ -16,7 +16,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.surge import Detached
 from joiner.kube.errors import KubeError, Unreadable
 from joiner.kube.partial import shallow, without_faults
-from joiner.kube.sharing import Replicas, declared, share_field_names
+from joiner.kube.sharing import Replicas, parse_node, share_field_names
 
 T = TypeVar("T", bound=KubeObject)
 OnUnreadable = Callable[[Json, ValidationError], None]
@@ -70,11 +70,9 @@ class Listing(Generic[T]):
     def _parse(self, data: bytes) -> T:
         if self._kind is Pod:
             return cast(T, self.replicas.parse(data, partial(_parse_whole, Pod)))
-        # Most of a node is the list of its images.
-        item = _parse_whole(self._kind, declared(Node, data) if self._kind is Node else data)
-        if self._kind in (Node, NodeClaim):
-            share_field_names(item)
-        return item
+        if self._kind is Node:
+            return cast(T, parse_node(data, partial(_parse_compactly, Node)))
+        return (_parse_compactly if self._kind is NodeClaim else _parse_whole)(self._kind, data)
 
 
 def _decode(data: bytes) -> _Page:
@@ -124,6 +122,11 @@ def _parse_whole(kind: type[T], data: bytes) -> T:
         if error.errors()[0]["type"] != "json_invalid":
             raise
     return kind.model_validate_json(shallow(data))
+
+
+def _parse_compactly(kind: type[T], data: bytes) -> T:
+    share_field_names(item := _parse_whole(kind, data))
+    return item
 
 
 def _set_aside(kind: type[T], data: bytes, error: ValidationError) -> T:

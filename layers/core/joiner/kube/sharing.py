@@ -1,19 +1,27 @@
-"""Parses what the replicas of a workload have in common once, since pods are most of a function's time and memory.
+"""Parses what objects have in common once: the replicas of a workload, and a node before and after a heartbeat.
 
 The models are frozen, so only the memory shows that they share parts.
 """
 
+import hashlib
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
-from itertools import compress
-from operator import attrgetter, eq
-from typing import Any, get_args, get_origin
+from itertools import compress, count
+from operator import ne
+from typing import Any, TypeVar, get_args, get_origin
+from weakref import WeakValueDictionary
 
 import msgspec
-from pydantic import ValidationError
+from msgspec import UNSET
+from msgspec.structs import astuple
+from pydantic import TypeAdapter, ValidationError
 
 from joiner.api.base import Model
-from joiner.api.k8s.pod import Pod
+from joiner.api.k8s.node import Node
+from joiner.api.k8s.pod import Pod, set_steering_apart
+
+M = TypeVar("M", bound=Model)
 
 # Where the replicas of a workload are usually equal.
 _ALIKE = {
@@ -29,10 +37,12 @@ _ALIKE = {
     ),
     "status": ("container_statuses", "init_container_statuses"),
 }
-_VALUES = {part: attrgetter(*fields) for part, fields in _ALIKE.items()}
 # `PodStatus` drops these once they are true, so they need not be validated first.
 _STAGES = [msgspec.Raw(f'"{each}"') for each in ("PodReadyToStartContainers", "Initialized", "ContainersReady")]
 _TRUE = msgspec.Raw('"True"')
+_VERSION = re.compile(rb'"(\d+)"')
+# The nodes that are in memory anyway, by a digest of all that the model reads but their resource version.
+_nodes: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
 
 
 @cache
@@ -40,7 +50,7 @@ def _unparsed(annotation: Any) -> Any:
     """A type for msgspec with a model's fields and no others, whose values stay as the bytes that were sent."""
     if isinstance(annotation, type) and issubclass(annotation, Model):
         own: dict[str, Any] = annotation.model_fields
-        fields = [(name, _unparsed(each.annotation), msgspec.UNSET) for name, each in own.items()]
+        fields = [(name, _unparsed(each.annotation), UNSET) for name, each in own.items()]
         aliases = {name: each.alias or name for name, each in own.items()}
         return msgspec.defstruct(annotation.__name__, fields, rename=aliases, gc=False)
     if (arguments := get_args(annotation)) and (inner := _unparsed(arguments[0])) is not msgspec.Raw:
@@ -51,12 +61,25 @@ def _unparsed(annotation: Any) -> Any:
     return msgspec.Raw
 
 
-def declared(kind: type[Model], data: bytes) -> bytes:
-    """The JSON without the fields that the model would drop. msgspec skips them far sooner than pydantic does."""
+def parse_node(data: bytes, whole: Callable[[bytes], Node]) -> Node:
+    """What `whole` gives, or raises. Of the fields that Joiner reads, a heartbeat changes only the resource version."""
     try:
-        return msgspec.json.encode(msgspec.json.decode(data, type=_unparsed(kind)))
+        sent = msgspec.json.decode(data, type=_unparsed(Node))
     except (msgspec.DecodeError, RecursionError):
-        return data
+        return whole(data)
+    # Most of a node is the list of its images, which msgspec skips far sooner than pydantic does.
+    declared = msgspec.json.encode(sent)
+    version = _VERSION.fullmatch(sent.metadata.resource_version or b"") if sent.metadata else None
+    if version is None:
+        return whole(declared)
+    sent.metadata.resource_version = UNSET
+    digest = hashlib.sha256(msgspec.json.encode(sent)).digest()
+    if known := _nodes.get(digest):
+        node = _copy(known, {"metadata": _copy(known.metadata, {"resource_version": version[1].decode()})})
+    else:
+        node = whole(declared)
+    _nodes[digest] = node
+    return node
 
 
 class Replicas:
@@ -80,6 +103,7 @@ class Replicas:
         if not (sent.metadata and sent.metadata.owner_references):
             return _shrunk(whole(data))
         owner = bytes(sent.metadata.owner_references[0].uid or b"")
+        _drop_unkept(sent)
         last = self._last.get(owner)
         pod = _shrunk((last and _beside(sent, *last)) or self._with_earlier_parts(whole(data)))
         self._last[owner] = sent, pod
@@ -93,35 +117,62 @@ class Replicas:
         return pod
 
 
+def _drop_unkept(sent: Any) -> None:
+    if (status := sent.status) and status.conditions:
+        status.conditions = [each for each in status.conditions if each.type not in _STAGES or each.status != _TRUE]
+    if (spec := sent.spec) and spec.volumes:
+        spec.volumes = [
+            each for each in spec.volumes if each.persistent_volume_claim is not UNSET or each.ephemeral is not UNSET
+        ]
+
+
 def _beside(sent: Any, sent_before: Any, replica: Pod) -> Pod | None:
     """Validates only what differs from the replica."""
-    same, rest = {}, {}
-    for part, fields in _ALIKE.items():
-        ours, theirs = getattr(sent, part), getattr(sent_before, part)
+    parts = {}
+    for name, ours, theirs in zip(sent.__struct_fields__, astuple(sent), astuple(sent_before), strict=True):
         if ours and theirs:
-            values = _VALUES[part]
-            same[part] = [*compress(fields, map(eq, values(ours), values(theirs)))]
-            rest[part] = msgspec.structs.replace(ours, **dict.fromkeys(same[part], msgspec.UNSET))
-    if (status := rest.get("status")) and status.conditions:
-        status.conditions = [each for each in status.conditions if each.type not in _STAGES or each.status != _TRUE]
-    if (spec := rest.get("spec")) and spec.volumes:
-        spec.volumes = [each for each in spec.volumes if _may_have_claim(each)]
-    try:
-        pod = Pod.model_validate_json(msgspec.json.encode(msgspec.structs.replace(sent, **rest)))
-    except ValidationError:
-        return None
-    if "tolerations" in same.get("spec", ()):
-        # It is taken out of them.
-        vars(pod.spec)["steered_to"] = replica.spec.steered_to
-    for part, shared in same.items():
-        _share(getattr(pod, part), getattr(replica, part), shared)
-    for new, old in zip((pod, *pod.status.conditions), (replica, *replica.status.conditions), strict=False):
+            try:
+                parts[name] = _changed(getattr(replica, name), ours, theirs)
+            except ValidationError:
+                return None
+        elif ours or theirs:
+            return None
+    pod = _copy(replica, parts)
+    if sent.spec and sent.spec.tolerations != sent_before.spec.tolerations:
+        vars(pod.spec)["steered_to"] = ()
+        set_steering_apart(pod.spec)
+    for new, old in zip(pod.status.conditions, replica.status.conditions, strict=False):
         _share_given(new, old)
     return pod
 
 
-def _may_have_claim(sent: Any) -> bool:
-    return sent.persistent_volume_claim is not msgspec.UNSET or sent.ephemeral is not msgspec.UNSET
+def _changed(known: M, sent: Any, sent_before: Any) -> M:
+    """What was parsed from `sent_before`, with the fields in which `sent` differs. No model validator is run."""
+    kind, names, ours, theirs = type(known), sent.__struct_fields__, astuple(sent), astuple(sent_before)
+    changes, given = {}, known.__pydantic_fields_set__
+    for index in compress(count(), map(ne, ours, theirs)):
+        name, value = names[index], ours[index]
+        if value is UNSET:
+            changes[name], given = kind.model_fields[name].get_default(call_default_factory=True), given - {name}
+        else:
+            changes[name] = _validator(kind, name)(msgspec.json.encode(value))
+            given = given if name in given else given | {name}
+    return _copy(known, changes, given if given is known.__pydantic_fields_set__ else _set_of(frozenset(given)))
+
+
+@cache
+def _validator(kind: type[Model], name: str) -> Callable[[bytes], Any]:
+    return TypeAdapter(kind.model_fields[name].rebuild_annotation()).validator.validate_json
+
+
+def _copy(model: M, changes: dict[str, Any], given: set[str] | None = None) -> M:
+    """Unlike `model_copy`, it shares the set of the fields that were given, and checks nothing."""
+    new, put = object.__new__(type(model)), object.__setattr__
+    put(new, "__dict__", model.__dict__ | changes)
+    put(new, "__pydantic_fields_set__", model.__pydantic_fields_set__ if given is None else given)
+    put(new, "__pydantic_extra__", None)
+    put(new, "__pydantic_private__", None)
+    return new
 
 
 def _share(new: Model, old: Model, fields: list[str]) -> None:
@@ -149,10 +200,10 @@ def share_field_names(model: Model) -> None:
     """Each model has a set of the fields that it was given. Those are two fifths of a node's or a claim's memory."""
     object.__setattr__(model, "__pydantic_fields_set__", _set_of(frozenset(model.__pydantic_fields_set__)))
     for value in vars(model).values():
-        for each in value if type(value) is tuple else (value,):
-            kind: type = type(each)
-            if _is_model(kind):
-                share_field_names(each)
+        held = value if type(value) is tuple else (value,)
+        kind: type = type(held[0]) if held else tuple
+        for each in held if _is_model(kind) else ():
+            share_field_names(each)
 
 
 @cache

@@ -1,12 +1,22 @@
 """The part of a Pod that Joiner reads."""
 
 from datetime import datetime, timedelta
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from joiner.api import labels
-from joiner.api.base import Condition, Conditioned, KubeObject, Model, ObjectMeta, OwnerReference, Time, TimeIfReadable
+from joiner.api.base import (
+    BUILT_ONCE,
+    Condition,
+    Conditioned,
+    KubeObject,
+    Model,
+    ObjectMeta,
+    OwnerReference,
+    Time,
+    TimeIfReadable,
+)
 from joiner.api.k8s.storage import VolumeClaimSpec
 from joiner.api.k8s.taints import DISRUPTED, Toleration
 from joiner.api.quantity import ResourceList
@@ -110,6 +120,8 @@ class Named(Model):
 
 
 class PodSpec(Model):
+    model_config = BUILT_ONCE
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: ResourceRequirements | None = None
@@ -130,13 +142,18 @@ class PodSpec(Model):
     # The values of the tolerations that Joiner added, oldest first. Never on the wire.
     steered_to: tuple[str, ...] = Field((), exclude=True)
 
+    # `kube/sharing.py` must repeat any validator of a whole part of a pod.
     @model_validator(mode="after")
-    def _set_steering_apart(self) -> Self:
-        """Joiner's tolerations say nothing of what a pod needs, so no plan, group or digest may see them."""
-        if ours := [each for each in self.tolerations if each.key == labels.RESERVED_TAINT and each.value]:
-            others = tuple(each for each in self.tolerations if each not in ours)
-            vars(self).update(tolerations=others, steered_to=tuple(each.value for each in ours))
+    def _with_steering_apart(self) -> Self:
+        set_steering_apart(self)
         return self
+
+
+def set_steering_apart(spec: PodSpec) -> None:
+    """Joiner's tolerations say nothing of what a pod needs, so no plan, group or digest may see them."""
+    if ours := [each for each in spec.tolerations if each.key == labels.RESERVED_TAINT and each.value]:
+        others = tuple(each for each in spec.tolerations if each not in ours)
+        vars(spec).update(tolerations=others, steered_to=tuple(each.value for each in ours))
 
 
 class Requests(Model):
@@ -151,7 +168,13 @@ class ContainerStatus(Model):
     resources: Requests | None = None
 
 
+def _telling(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
+    # The other stages that a pod has passed would be a fifth of its memory.
+    return tuple([each for each in conditions if each.type in _TELLING or each.status != "True"])
+
+
 class PodStatus(Conditioned):
+    conditions: Annotated[tuple[Condition, ...], AfterValidator(_telling)] = ()
     phase: str = "Pending"
     nominated_node_name: str = ""
     start_time: TimeIfReadable = None
@@ -164,12 +187,6 @@ class PodStatus(Conditioned):
     def resize_infeasible(self) -> bool:
         pending = self.condition("PodResizePending")
         return (pending.reason if pending else self.resize) == "Infeasible"
-
-    @field_validator("conditions")
-    @classmethod
-    def _telling(cls, conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
-        # The other stages that a pod has passed would be a fifth of its memory.
-        return tuple(each for each in conditions if each.status != "True" or each.type in _TELLING)
 
 
 class Pod(KubeObject):

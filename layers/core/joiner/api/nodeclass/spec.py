@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from joiner.api import labels
-from joiner.api.base import Json
+from joiner.api.base import BUILT_ONCE, Json
 from joiner.api.nodeclass.devices import (
     INTERFACE_RULES,
     MAX_INTERFACES,
@@ -72,6 +72,8 @@ _NOT_ON_HOSTS = ("placementGroupSelector", "placementGroupSelectorTerms", "capac
 
 
 class EC2NodeClassSpec(Spec):
+    model_config = BUILT_ONCE
+
     ami_selector_terms: Annotated[
         tuple[ImageTerm, ...], _TERMS, Schema("The images. Each type gets the newest that it can run.", _ALIAS_ALONE)
     ]
