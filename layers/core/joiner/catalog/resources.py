@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from typing import Self
 
 from joiner.api.nodeclass.model import EC2NodeClass
@@ -116,6 +117,7 @@ def _eni_pods(facts: Facts, reserved_enis: int) -> int:
     return interfaces * (facts.ipv4_per_interface - 1) + 2 if interfaces > 0 else 0
 
 
+@cache
 def _reserved_cpu(millicores: int) -> int:
     return sum(
         (min(millicores, end) - start) * share // 10_000 for start, end, share in _CPU_BANDS if millicores > start

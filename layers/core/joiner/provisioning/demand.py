@@ -14,7 +14,6 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.nodepool import NodePool
 from joiner.api.quantity import Resources, fits, largest, subtract, total
 from joiner.api.records import Placement
-from joiner.api.trial import is_trial
 from joiner.catalog.types import InstanceType
 from joiner.launch.registration import as_registered
 from joiner.provisioning.nodeclaims import labels_of
@@ -25,7 +24,7 @@ from joiner.scheduling.problem import ExistingNode, Pool, Problem
 from joiner.scheduling.residents import ClusterPods
 from joiner.settings import Tuning
 from joiner.state.eviction import Departures
-from joiner.state.health import is_booting, is_new
+from joiner.state.health import NEW_FOR, is_booting
 from joiner.state.kept_taints import kept_taints
 from joiner.state.room import room_on
 from joiner.state.snapshot import Snapshot, StateNode, initialized_at, is_marked_for_deletion
@@ -76,15 +75,15 @@ def problem(
         if state_node.deleting:
             pods += departures.displaced(state_node)
         elif state_node.name in snapshot.spared:
-            staying.append(state_node.claim)
+            staying.append(state_node)
             room = _room_on(state_node, snapshot)
             nodes.append(replace(room, taints=tuple(each for each in room.taints if each.key != DISRUPTING.key)))
         elif state_node.marked_for_deletion or state_node.name in disrupting:
             pods += reschedulable(state_node)
         else:
-            staying.append(state_node.claim)
+            staying.append(state_node)
             room = _room_on(state_node, snapshot)
-            nodes.append(replace(room, schedulable=False) if is_trial(state_node.claim) else room)
+            nodes.append(replace(room, schedulable=False) if state_node.trial else room)
     pods = _whole(pod for pod in pods if pod.metadata.uid not in ignoring)
     pinned = _pins_that_hold(pods, zip(staying, nodes, strict=True), snapshot, settle)
     nodes += [_running(node, None, snapshot) for node in snapshot.unmanaged_nodes]
@@ -93,9 +92,9 @@ def problem(
     lingering = (
         each for each in snapshot.state_nodes.values() if each.deleting and not is_marked_for_deletion(each.claim)
     )
-    counted = [*staying, *(state_node.claim for state_node in (*snapshot.rolling_back, *lingering))]
+    counted = [*staying, *snapshot.rolling_back, *lingering]
     pools = [
-        pool_of(pool, [claim for claim in counted if claim.pool_name == name], snapshot, tuning)
+        pool_of(pool, [each.claim for each in counted if each.pool_name == name], snapshot, tuning)
         for name, pool in supply.pools.items()
         if name not in supply.cannot_launch and not pool.is_static
     ]
@@ -155,14 +154,21 @@ def _is_awaited(claim: NodeClaim, now: datetime, settle: timedelta) -> bool:
     return now < since + settle if since else is_booting(claim)
 
 
+def _is_recent(state_node: StateNode, since: datetime) -> bool:
+    """Booting, or initialized after that time."""
+    return since < state_node.initialized_at if state_node.initialized_at else is_booting(state_node.claim)
+
+
 def _pins_that_hold(
-    pods: Sequence[Pod], rooms: Iterable[tuple[NodeClaim, ExistingNode]], snapshot: Snapshot, settle: timedelta
+    pods: Sequence[Pod], staying: Iterable[tuple[StateNode, ExistingNode]], snapshot: Snapshot, settle: timedelta
 ) -> dict[str, str]:
     """The scheduler takes a pin on trust, so one that kube-scheduler has overtaken would leave its pod with no node."""
     unpinned, pinned = {pod.metadata.uid: pod for pod in pods}, dict[str, str]()
     now, nominations = snapshot.now, nominated(snapshot)
     if not any(pod.spec.node_name for pod in pods):
-        rooms = (each for each in rooms if each[0].name in nominations or _is_awaited(each[0], now, settle))
+        since = now - settle
+        staying = (each for each in staying if each[0].name in nominations or _is_recent(each[0], since))
+    rooms = ((state_node.claim, node) for state_node, node in staying)
     for claim, node in sorted(rooms, key=lambda room: room[0].metadata.creation_timestamp or now, reverse=True):
         if not (unpinned and node.schedulable):
             continue
@@ -180,11 +186,12 @@ def _pins_that_hold(
     return pinned
 
 
-def _seats(pods: Sequence[Pod], pinned: Collection[str], claims: Sequence[NodeClaim], now: datetime) -> dict[str, str]:
+def _seats(pods: Sequence[Pod], pinned: Collection[str], staying: Sequence[StateNode], now: datetime) -> dict[str, str]:
     """Where the pods were last planned whose pins have run out. kube-scheduler may not have tried them since."""
     unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}.difference(pinned)
     seats: dict[str, str] = {}
-    new = (claim for claim in claims if is_new(claim, now))
+    since = now - NEW_FOR
+    new = (each.claim for each in staying if _is_recent(each, since))
     for claim in sorted(new, key=lambda each: each.metadata.creation_timestamp or now) if unbound else ():
         if placement := Placement.if_readable(claim):
             seats |= dict.fromkeys(unbound.intersection(placement.pods), claim.name)

@@ -15,7 +15,7 @@ from joiner.state.snapshot import Snapshot, StateNode, initialized_at
 
 REGISTRATION_HEALTHY = "NodeRegistrationHealthy"
 
-_NEW_FOR = timedelta(minutes=5)
+NEW_FOR = timedelta(minutes=5)
 
 
 def max_unhealthy(total: int) -> int:
@@ -32,7 +32,7 @@ def is_booting(claim: NodeClaim) -> bool:
 def is_new(claim: NodeClaim, now: datetime) -> bool:
     """Booting, or ready for too short a time to show that its pool's instances last."""
     since = initialized_at(claim)
-    return now < since + _NEW_FOR if since else is_booting(claim)
+    return now < since + NEW_FOR if since else is_booting(claim)
 
 
 def launched_at(claim: NodeClaim) -> datetime | None:
@@ -43,7 +43,7 @@ def launched_at(claim: NodeClaim) -> datetime | None:
 def by_pool(snapshot: Snapshot) -> dict[str | None, list[StateNode]]:
     pools = defaultdict(list)
     for state_node in snapshot.state_nodes.values():
-        pools[state_node.claim.pool_name].append(state_node)
+        pools[state_node.pool_name].append(state_node)
     return dict(pools)
 
 

@@ -17,6 +17,7 @@ from joiner.api.k8s.workloads import DaemonSet, LimitRange, Namespace, PodDisrup
 from joiner.api.nodeclaim import NodeClaim
 from joiner.api.records import Disruption
 from joiner.api.sleep import ASLEEP
+from joiner.api.trial import is_trial
 from joiner.scheduling.observed import newest_daemon_pods
 from joiner.scheduling.problem import ExistingNode
 from joiner.scheduling.residents import ClusterPods, Residents
@@ -36,6 +37,8 @@ class StateNode:
     returning: Sequence[Pod] = ()
     # A pass asks these of every node, many times.
     name: str = field(init=False)
+    pool_name: str | None = field(init=False)
+    trial: bool = field(init=False)
     initialized_at: datetime | None = field(init=False)
     ready: bool = field(init=False)
     deleting: bool = field(init=False)
@@ -47,6 +50,8 @@ class StateNode:
         marked = deleting or is_marked_for_deletion(claim)
         vars(self).update(
             name=claim.name,
+            pool_name=claim.pool_name,
+            trial=is_trial(claim),
             initialized_at=initialized_at(claim),
             ready=self.node is not None and self.node.ready,
             deleting=deleting,

@@ -21,6 +21,7 @@ from joiner.state.sleep import Sleep, sleeps_of
 from joiner.state.zonalshift import Shifts
 
 Readiness = Callable[[EC2NodeClass], bool]
+_OUR_CLASS = EC2NodeClass.API_VERSION.partition("/")[0], EC2NodeClass.KIND
 
 
 class TypesOf(Protocol):
@@ -128,7 +129,7 @@ class Supply:
 
 def is_ours(obj: NodeClaim | NodePool) -> bool:
     reference = obj.spec.node_class_ref if isinstance(obj, NodeClaim) else obj.spec.template.spec.node_class_ref
-    return (reference.group, reference.kind) == (EC2NodeClass.API_VERSION.partition("/")[0], EC2NodeClass.KIND)
+    return (reference.group, reference.kind) == _OUR_CLASS
 
 
 def class_problem(

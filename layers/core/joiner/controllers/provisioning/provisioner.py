@@ -128,8 +128,8 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
     settle = timedelta(seconds=ctx.settings.settle_seconds)
     pinned = demand.pins(claims, ctx.now(), settle)
     unplaced = [pod for pod in demand.provisionable(reads.unbound_pods(ctx.kube)) if pod.metadata.uid not in pinned]
-    moving = any(is_marked_for_deletion(claim) and claim.status.node_name for claim in claims)
-    needed = unplaced or moving or may_grow(supply, claims)
+    moving = (is_marked_for_deletion(claim) and claim.status.node_name for claim in claims)
+    needed = unplaced or any(moving) or may_grow(supply, claims)
     refill = for_buffers or buffers.being_filled(claims, ctx.now())
     if needed or refill:
         supply = reads.with_buffers(ctx.kube, supply)
