@@ -25,9 +25,8 @@ demo: setup
 test: setup
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --durations 10
 
-# No test reads what the logging plugin captures, and it costs a second.
 test-fast: setup
-	$(BIN)/pytest -m "not slow" --numprocesses 2 -p no:logging
+	$(BIN)/pytest -m "not slow" --numprocesses 2
 
 faults: setup
 	$(BIN)/python -m tests.faults $(SEEDS)
