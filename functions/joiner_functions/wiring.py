@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from aws_lambda_powertools import Logger, Metrics
@@ -13,15 +13,9 @@ from aws_lambda_powertools.metrics import MetricUnit
 from aws_lambda_powertools.utilities.typing import LambdaContext
 
 from joiner.api.clock import SYSTEM_CLOCK, Deadline
-from joiner.api.ids import RANDOM_IDS
 from joiner.api.metrics import NAMESPACE, SERVICE, UNITS, Metric
-from joiner.aws.client import Aws
-from joiner.aws.instance_provider import Ec2Instances
-from joiner.aws.queues import SqsQueues
-from joiner.kube.client import connect_eks
-from joiner.runtime.context import Cache, Context
+from joiner.runtime.context import Context, on_aws
 from joiner.settings import Settings
-from joiner.store.table import Table
 
 logger = Logger(service="joiner")
 metrics = Metrics(namespace=NAMESPACE, service=SERVICE)
@@ -45,22 +39,8 @@ def _environment() -> Context:
     settings = Settings()
     logger.append_keys(cluster=settings.cluster_name)
     metrics.set_default_dimensions(cluster=settings.cluster_name)
-    aws = Aws(settings.region)
-    return Context(
-        settings=settings,
-        clock=SYSTEM_CLOCK,
-        ids=RANDOM_IDS,
-        aws=aws,
-        instances=Ec2Instances(aws),
-        queues=SqsQueues(aws),
-        table=Table(aws, settings.table_name),
-        connect=partial(connect_eks, aws),
-        cache=Cache(SYSTEM_CLOCK),
-        log=logger,
-        metric=_record,
-        # Each invocation brings its own.
-        deadline=Deadline(0, SYSTEM_CLOCK),
-    )
+    # Each invocation brings its own deadline.
+    return on_aws(settings, logger, _record, Deadline(0, SYSTEM_CLOCK))
 
 
 def _record(name: Metric, value: float) -> None:

@@ -1,20 +1,14 @@
 """A controller's context in this process, on the local cloud and, with `ctx`, a real control plane."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 
 from joiner.api.clock import SYSTEM_CLOCK, Deadline
 from joiner.api.crds.definitions import crds
-from joiner.api.ids import RANDOM_IDS
-from joiner.aws.client import Aws
-from joiner.aws.instance_provider import Ec2Instances
-from joiner.aws.queues import SqsQueues
-from joiner.kube.client import connect_eks, connect_kubeconfig
-from joiner.runtime.context import Cache, Context
+from joiner.kube.client import connect_kubeconfig
+from joiner.runtime.context import on_aws
 from joiner.settings import Settings
-from joiner.store.table import Table
 from joiner_sandbox.access import Authenticator
 from joiner_sandbox.control_plane import ControlPlane
 from joiner_sandbox.loopback import Server
@@ -118,19 +112,4 @@ def cold_context(cloud, table, monkeypatch, **tuning):
     }
     for name, value in (cloud.credentials("controller") | environment).items():
         monkeypatch.setenv(name, value)
-    settings = Settings(**tuning)
-    aws = Aws(settings.region)
-    return Context(
-        settings=settings,
-        clock=SYSTEM_CLOCK,
-        ids=RANDOM_IDS,
-        aws=aws,
-        instances=Ec2Instances(aws),
-        queues=SqsQueues(aws),
-        table=Table(aws, settings.table_name),
-        connect=partial(connect_eks, aws),
-        cache=Cache(),
-        log=RecordingLog(),
-        metric=lambda *_: None,
-        deadline=Deadline.after(300),
-    )
+    return on_aws(Settings(**tuning), RecordingLog(), lambda *_: None, Deadline.after(300))

@@ -6,18 +6,19 @@ import threading
 from collections.abc import Callable, Hashable, Sized
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 from joiner.api.clock import SYSTEM_CLOCK, Clock, Deadline
 from joiner.api.cluster import ClusterInfo
-from joiner.api.ids import Ids
+from joiner.api.ids import RANDOM_IDS, Ids
 from joiner.api.metrics import Metric
 from joiner.api.pauses import Pauses
 from joiner.aws.client import Aws
 from joiner.aws.eks import describe_cluster
-from joiner.aws.instance_provider import Instances
-from joiner.aws.queues import Queues
-from joiner.kube.client import Kube
+from joiner.aws.instance_provider import Ec2Instances, Instances
+from joiner.aws.queues import Queues, SqsQueues
+from joiner.kube.client import Kube, connect_eks
 from joiner.kube.errors import NotFound
 from joiner.settings import Settings
 from joiner.store.table import Table
@@ -156,3 +157,22 @@ class Context:
             # CoreDNS is not installed yet; EKS will give it the tenth address of the service range.
             return str(ipaddress.ip_network(self._eks().service_cidr)[10])
         return str(json.loads(service)["spec"]["clusterIP"])
+
+
+def on_aws(settings: Settings, log: Log, metric: Callable[[Metric, float], None], deadline: Deadline) -> Context:
+    """With the real clock and clients, and nothing cached yet."""
+    aws = Aws(settings.region)
+    return Context(
+        settings=settings,
+        clock=SYSTEM_CLOCK,
+        ids=RANDOM_IDS,
+        aws=aws,
+        instances=Ec2Instances(aws),
+        queues=SqsQueues(aws),
+        table=Table(aws, settings.table_name),
+        connect=partial(connect_eks, aws),
+        cache=Cache(SYSTEM_CLOCK),
+        log=log,
+        metric=metric,
+        deadline=deadline,
+    )
