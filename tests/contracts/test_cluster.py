@@ -10,6 +10,7 @@ from joiner.api.k8s.node import Node
 from joiner.api.k8s.pod import Pod
 from joiner.api.k8s.workloads import PodDisruptionBudget
 from joiner.api.nodepool import NodePool
+from joiner.api.reservation import reserved_taint
 from joiner.kube import client, writes
 from joiner.kube.client import path_of
 from joiner.kube.errors import Conflict, KubeError, NotFound, Refused
@@ -200,6 +201,14 @@ def test_a_bound_pod_has_a_grace_period_that_can_only_shrink(kube, name):
     assert ends_after(grace_seconds=25) == usual - timedelta(seconds=5)
     kube.delete(pod, grace_seconds=0)
     assert kube.get(Pod, name, "default") is None
+
+
+def test_a_dry_run_of_a_toleration_changes_nothing(kube, name):
+    pod = new_pod(kube, name, name, bound=False)
+    writes.add_toleration(kube, pod, reserved_taint("tried"), dry_run=True)
+    writes.add_toleration(kube, pod, reserved_taint("given"))
+    assert kube.get(Pod, name, "default").spec.steered_to == ("given",)
+    kube.delete(pod)
 
 
 def test_an_unbound_pod_goes_at_once(kube, name):

@@ -11,10 +11,12 @@ from joiner.api import admission
 from joiner.api.k8s.pod import Pod
 from joiner.api.surge import Deployment, Detached
 from joiner.controllers.install import InstallFailed, Wanted, install, uninstall
+from joiner.controllers.node.steering import would_be_refused
 from joiner.disruption import surge
 from joiner.kube.client import Kube, connect_kubeconfig, path_of
 from joiner.kube.connection import through_kubeconfig
 from joiner.kube.errors import NotFound, Refused
+from joiner.runtime.context import Cache
 from joiner_cli.operate.doctor.pod_patches import pod_patches
 from joiner_cli.operate.doctor.target import NotApplicable
 
@@ -101,7 +103,7 @@ class Cluster:
 
     def deploy(self, *on, mode="active"):
         self.writes.clear()
-        install(self.ctx, "", Wanted(Shim=False, Mode=mode, **dict.fromkeys(on, True)), ())
+        install(self.ctx, {}, Wanted(Shim=False, Mode=mode, **dict.fromkeys(on, True)), ())
 
     def doctor(self, *on):
         variables = {"JOINER_MODE": "active"} | {f"JOINER_{each.upper()}": "true" for each in on}
@@ -170,6 +172,8 @@ def test_each_setting_allows_its_own_patch_and_no_other(cluster):
         for pod in (bound, pending):
             assert {name: cluster.answer(pod, each) for name, each in NEVER.items()} == dict.fromkeys(NEVER, "policy")
         assert cluster.doctor(*on) == ""
+        asking = replace(cluster.ctx, connect=lambda _: cluster.joiner, cache=Cache(cluster.ctx.clock))
+        assert would_be_refused(asking, [Pod.model_validate(pending)] * 10) == (steer == "policy")
 
     for change in NEVER.values():
         cluster.patch(bound, change, by=cluster.kube)

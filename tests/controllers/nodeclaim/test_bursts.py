@@ -150,7 +150,7 @@ def test_a_claim_whose_steps_outlast_the_invocation_is_left_to_the_next(memory, 
     memory.wait_until(lambda: nodes(memory))
     memory.cloud.queues.purge()
     add_toleration = writes.add_toleration
-    monkeypatch.setattr(writes, "add_toleration", lambda *args: (add_toleration(*args), memory.clock.sleep(25)))
+    monkeypatch.setattr(writes, "add_toleration", lambda *a, **kw: (add_toleration(*a, **kw), memory.clock.sleep(25)))
     lifecycle_by_hand(memory, claim.name)
     assert not claims(memory)[0].status.is_true("Registered")
     memory.lambdas.resume("lifecycle")

@@ -129,8 +129,8 @@ class FakeApiServer:
         return SimpleNamespace(status=code, read=lambda: data, headers={}, close=lambda: None)
 
     def _serve(self, method, path, query, headers, body):
-        if "dryRun" in query:
-            raise NotImplementedError("a dry run needs the real API server")
+        if "dryRun" in query and headers["Content-Type"] != "application/json-patch+json":
+            raise NotImplementedError("such a dry run needs the real API server")
         namespace, plural, name, subresource = _route(path)
         self._admit("WATCH" if "watch" in query else method, f"{plural}/{subresource}".rstrip("/"), name)
         objects, key = self.objects, (namespace, name)
@@ -150,7 +150,13 @@ class FakeApiServer:
             case "PATCH", "" | "status", "merge-patch+json":
                 return objects.patch(plural, key, body, status=bool(subresource))
             case "PATCH", "", "json-patch+json" if plural == "pods":
-                return objects.patch(plural, key, _added_tolerations(objects.get(plural, key), body))
+                pod = objects.get(plural, key)
+                added = _added_tolerations(pod, body)
+                return (
+                    pod | {"spec": pod["spec"] | added["spec"]}
+                    if "dryRun" in query
+                    else objects.patch(plural, key, added)
+                )
             case "PATCH", "", "apply-patch+yaml":
                 # No field has an owner here, so one that a later apply leaves out stays.
                 return objects.patch(plural, key, body) if objects.find(plural, key) else objects.create(plural, body)

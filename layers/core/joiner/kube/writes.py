@@ -56,7 +56,7 @@ def annotate_briefly(kube: Kube, obj: T, annotations: dict[str, str], *, locked:
     return parse(type(obj), reply)
 
 
-def add_toleration(kube: Kube, pod: Pod, taint: Taint, *, locked: bool = False) -> None:
+def add_toleration(kube: Kube, pod: Pod, taint: Taint, *, locked: bool = False, dry_run: bool = False) -> None:
     """A JSON patch, as a merge patch would replace the list with Joiner's slim copy of it."""
     toleration = {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
     addition: Json = {"path": "/spec/tolerations/-", "value": toleration}
@@ -66,7 +66,8 @@ def add_toleration(kube: Kube, pod: Pod, taint: Taint, *, locked: bool = False) 
     if locked:
         steps.insert(0, {"op": "test", "path": "/metadata/resourceVersion", "value": pod.metadata.resource_version})
     # A webhook may hang for longer than a function lives.
-    kube.request("PATCH", path_of(pod), query={"timeout": "5s"}, body=steps, content_type="application/json-patch+json")
+    query = {"timeout": "5s", "dryRun": "All" if dry_run else ""}
+    kube.request("PATCH", path_of(pod), query=query, body=steps, content_type="application/json-patch+json")
 
 
 def evict(kube: Kube, pod: Pod) -> str | None:

@@ -15,6 +15,11 @@ from joiner.runtime.recorder import publish
 _TRIES = 3
 # For a last patch to time out, and to write down how far the patches came.
 _CLOSING_SECONDS = 7
+# Fewer are seldom stranded, and should not wait for a dry run.
+_PODS_WORTH_ASKING = 10
+# For a webhook that hangs, and to plan afterwards.
+_SECONDS_TO_ASK = 10
+_ANSWER_CACHE_SECONDS = 60
 
 
 @dataclass
@@ -37,16 +42,34 @@ def steer(ctx: Context, claim: NodeClaim, pods: Sequence[Pod | Seat]) -> Steered
             return
         try:
             pod = given if isinstance(given, Pod) else waiting_pod(ctx, seat)
-            (result.admitted if _tolerate(ctx, claim, pod) else result.settled).add(seat.uid)
+            (result.admitted if _tolerate(ctx, claim.name, pod) else result.settled).add(seat.uid)
         except KubeError as error:
-            # A webhook that hangs refuses as surely as one that answers.
-            if isinstance(error, Unanswered) or not isinstance(error, Busy | Conflict | Unreachable):
+            if _is_refusal(error):
                 result.refusal = f"pod {seat.key} could not be given its toleration: {error.message}"
 
     in_parallel(attempt, pods)
     if result.refusal:
         publish(ctx, claim, "SteeringRefused", f"Leaving the node to kube-scheduler, as {result.refusal}", warning=True)
     return result
+
+
+def would_be_refused(ctx: Context, pods: Sequence[Pod]) -> bool:
+    """Asks admission by a dry run for one of the pending pods, so that their plan can allow for kube-scheduler."""
+
+    def ask() -> bool:
+        try:
+            _tolerate(ctx, "dry-run", pods[0], dry_run=True)
+        except KubeError as error:
+            return _is_refusal(error)
+        return False
+
+    worth_asking = len(pods) >= _PODS_WORTH_ASKING and ctx.seconds_left() > _SECONDS_TO_ASK
+    return worth_asking and ctx.cache.fetch("steering-refused", _ANSWER_CACHE_SECONDS, ask)
+
+
+def _is_refusal(error: KubeError) -> bool:
+    """A webhook that hangs refuses as surely as one that answers."""
+    return isinstance(error, Unanswered) or not isinstance(error, Busy | Conflict | Unreachable)
 
 
 def waiting_pod(ctx: Context, seat: Seat) -> Pod | None:
@@ -57,11 +80,11 @@ def waiting_pod(ctx: Context, seat: Seat) -> Pod | None:
     return pod
 
 
-def _tolerate(ctx: Context, claim: NodeClaim, pod: Pod | None) -> bool:
-    if pod is None or is_steered(pod, claim.name):
+def _tolerate(ctx: Context, claim: str, pod: Pod | None, *, dry_run: bool = False) -> bool:
+    if pod is None or is_steered(pod, claim):
         return pod is not None
     try:
-        writes.add_toleration(ctx.kube, pod, reserved_taint(claim.name))
+        writes.add_toleration(ctx.kube, pod, reserved_taint(claim), dry_run=dry_run)
     except NotFound:
         return False
     except (Busy, Unreachable):
@@ -71,7 +94,7 @@ def _tolerate(ctx: Context, claim: NodeClaim, pod: Pod | None) -> bool:
         current = waiting_pod(ctx, Seat.of(pod))
         if current and current.spec == pod.spec:
             raise
-        return _tolerate(ctx, claim, current)
+        return _tolerate(ctx, claim, current, dry_run=dry_run)
     return True
 
 

@@ -19,6 +19,7 @@ from joiner.catalog.types import InstanceType
 from joiner.cloudprovider import instances
 from joiner.cloudprovider.instancetypes import last_instance_types
 from joiner.controllers import adoption
+from joiner.controllers.node.steering import would_be_refused
 from joiner.controllers.nodeclaim.launch import fail_launch, record_instance
 from joiner.controllers.nodeclaim.reservation import seat_pods
 from joiner.controllers.nodepool import registrationhealth
@@ -197,10 +198,13 @@ def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> planner.Results
 def _solve(
     ctx: Context, backoff: Backoff, snapshot: Snapshot, without: Collection[str], *, ahead: bool = False
 ) -> planner.Results:
-    paused = provisioning_backoff.paused(backoff, demand.provisionable(snapshot.pods), ctx.clock.time())
+    pods, settings = demand.provisionable(snapshot.pods), ctx.settings
+    paused = provisioning_backoff.paused(backoff, pods, ctx.clock.time())
+    if settings.steering and would_be_refused(ctx, pods):
+        settings = settings.model_copy(update={"steering": False})
     deadline = ctx.deadline.within(min(ctx.seconds_left() / 2, LONGEST_SOLVE_SECONDS))
     ignoring = {*without, *(pod.metadata.uid for pod in paused), *buffers.paused_ids(backoff, ctx.clock.time())}
-    return planner.plan(snapshot, ctx.settings, ignoring, deadline, ahead=ahead, resume_at=backoff.resume_at)
+    return planner.plan(snapshot, settings, ignoring, deadline, ahead=ahead, resume_at=backoff.resume_at)
 
 
 def _record_placements(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dict[str, str]) -> None:
