@@ -342,6 +342,22 @@ def test_the_last_drain_opens_the_replacement_of_a_claim_that_has_gone_meanwhile
     assert reserved(memory) == []
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+def test_the_sweep_opens_a_replacement_that_no_move_names_any_more(memory, scene, awaited):
+    old, _, replacement, places = scene
+    cluster.by_hand(memory, "lifecycle", "sweep")
+    now = cluster.now(memory)
+    left = Reservation(successors_of=("evicted",), ready=now, deadline=now + timedelta(hours=1))
+    memory.kube.patch(replacement, {"metadata": left.metadata()})
+    cluster.lifecycle(memory, replacement.name)
+    if awaited:
+        move(memory, (old, [(pod, replacement) for pod, _ in places]))
+
+    memory.invoke("sweep")
+
+    assert reserved(memory) == [replacement.status.node_name] * awaited
+
+
 def mark(memory, *claims):
     ctx = memory.context()
     mark_candidates(ctx, take_snapshot(ctx, read_supply(ctx), reads.claims(ctx.kube)), {each.name for each in claims})

@@ -6,6 +6,7 @@ from contextlib import suppress
 from joiner.api.k8s.node import Node
 from joiner.api.moves import CANDIDATE, Steering, drain_reservation, has_taint
 from joiner.api.nodeclaim import NodeClaim
+from joiner.api.records import Disruption
 from joiner.api.reservation import Reservation, reserved_taint
 from joiner.controllers.node.steering import amend_reservation
 from joiner.controllers.node.taints import set_taints_anyway
@@ -43,11 +44,21 @@ def lift(ctx: Context, nodes: Iterable[Node]) -> None:
 
 def lift_strays(ctx: Context, snapshot: Snapshot) -> None:
     """Those of an invocation that died, or of a claim that has gone."""
-    if any(has_taint(node, drain_reservation(node)) for node in snapshot.nodes):
+    abandoned = _awaiting_no_move(snapshot.claims)
+    if abandoned or any(has_taint(node, drain_reservation(node)) for node in snapshot.nodes):
         # The snapshot's claims are older than its nodes.
         records = filter(None, map(Steering.if_readable, reads.claims(ctx.kube)))
         if not any(each.is_active(ctx.now()) for each in records):
+            release(ctx, abandoned)
             lift(ctx, snapshot.nodes)
+
+
+def _awaiting_no_move(claims: Sequence[NodeClaim]) -> list[NodeClaim]:
+    """Replacements whose predecessors have gone. One that still boots may be older than its move's mark."""
+    waiting = [each for each in claims if (its := Reservation.if_readable(each)) and its.ready and its.successors_of]
+    marks = filter(None, map(Disruption.if_readable, claims if waiting else ()))
+    named = {name for mark in marks for name in (*mark.replacements, *mark.relies_on, *mark.nominations)}
+    return [each for each in waiting if each.name not in named]
 
 
 def release(ctx: Context, claims: Sequence[NodeClaim]) -> None:
