@@ -1,7 +1,9 @@
 """Lets pods onto a reserved node, and changes whom it waits for."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from joiner.api.k8s.pod import Pod
 from joiner.api.nodeclaim import NodeClaim
@@ -17,6 +19,8 @@ _TRIES = 3
 _CLOSING_SECONDS = 7
 # Fewer are seldom stranded, and should not wait for a dry run.
 _PODS_WORTH_ASKING = 10
+_MOST_NAMESPACES_ASKED = 5
+_DRY_RUN = "dry-run"
 # For a webhook that hangs, and to plan afterwards.
 _SECONDS_TO_ASK = 10
 _ANSWER_CACHE_SECONDS = 60
@@ -54,17 +58,31 @@ def steer(ctx: Context, claim: NodeClaim, pods: Sequence[Pod | Seat]) -> Steered
 
 
 def would_be_refused(ctx: Context, pods: Sequence[Pod]) -> bool:
-    """Asks admission by a dry run for one of the pending pods, so that their plan can allow for kube-scheduler."""
+    """Asks admission by dry runs, so that the plan for these pending pods can allow for kube-scheduler.
 
-    def ask() -> bool:
-        try:
-            _tolerate(ctx, "dry-run", pods[0], dry_run=True)
-        except KubeError as error:
-            return _is_refusal(error)
+    A webhook may cover only some namespaces. A few refused pods among many are no reason to buy room for all.
+    """
+    if len(pods) < _PODS_WORTH_ASKING or ctx.seconds_left() <= _SECONDS_TO_ASK:
         return False
+    counts = Counter(pod.namespace for pod in pods)
 
-    worth_asking = len(pods) >= _PODS_WORTH_ASKING and ctx.seconds_left() > _SECONDS_TO_ASK
-    return worth_asking and ctx.cache.fetch("steering-refused", _ANSWER_CACHE_SECONDS, ask)
+    def ask(namespace: str) -> bool | None:
+        if pod := next((pod for pod in pods if pod.namespace == namespace and not is_steered(pod, _DRY_RUN)), None):
+            try:
+                # A pod that has gone says nothing of the others.
+                return False if _tolerate(ctx, _DRY_RUN, pod, dry_run=True) else None
+            except KubeError as error:
+                return _is_refusal(error)
+        return None
+
+    def answer(namespace: str) -> bool | None:
+        return ctx.cache.fetch(("steering-refused", namespace), _ANSWER_CACHE_SECONDS, partial(ask, namespace))
+
+    largest = [namespace for namespace, _ in counts.most_common(_MOST_NAMESPACES_ASKED)]
+    answers = list(zip(largest, in_parallel(answer, largest), strict=True))
+    refused = sum(counts[namespace] for namespace, answer in answers if answer)
+    admitted = sum(counts[namespace] for namespace, answer in answers if not answer)
+    return refused >= _PODS_WORTH_ASKING or refused > admitted
 
 
 def _is_refusal(error: KubeError) -> bool:

@@ -146,10 +146,10 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
         return Written()
 
     snapshot = cluster.take_snapshot_to_plan(ctx, supply, claims)
-    results = _plan(ctx, snapshot, backoff)
+    results = _plan(ctx, backoff, snapshot, first=True)
     counted = count_misses(backoff, snapshot, results.plan, settle)
     if (counted := buffers.count_buffer_misses(counted, snapshot, results.buffers)) != backoff:
-        results = _plan(ctx, snapshot, counted)
+        results = _plan(ctx, counted, snapshot, first=True)
     plan = results.plan
     if plan.nodes and ctx.seconds_left() <= 0:
         # Or the pass would count as fruitless, and its pods be left to rest.
@@ -161,7 +161,7 @@ def scale_up(ctx: Context, *, for_buffers: bool = False) -> Written:
         ctx.confirm_lease()
     created, refusals = try_to_create(ctx, nodes, ramp.with_demand(new_claims(nodes, supply, ctx.ids), nodes, snapshot))
     done = len(created) == len(plan.nodes)
-    created += plan_apart(ctx, snapshot, plan, created, refusals, partial(_solve, ctx, counted))
+    created += plan_apart(ctx, snapshot, plan, created, refusals, partial(_plan, ctx, counted))
     judge_pools(ctx, created, refusals)
     _record_placements(ctx, snapshot, plan, pinned)
     _explain(ctx, results)
@@ -186,25 +186,21 @@ def _still_offered(supply: Supply) -> Mapping[str, Sequence[InstanceType]]:
     return {} if dedicated else supply.types
 
 
-def _plan(ctx: Context, snapshot: Snapshot, backoff: Backoff) -> planner.Results:
-    paused = provisioning_backoff.paused(backoff, demand.provisionable(snapshot.pods), ctx.clock.time())
-    for pod in paused[:_MOST_EVENTS]:
+def _plan(
+    ctx: Context, backoff: Backoff, snapshot: Snapshot, without: Collection[str] = (), *, first: bool = False
+) -> planner.Results:
+    """Only a pass's `first` plans tell of paused pods and buy ahead; the others replace claims that were refused."""
+    pending, settings = demand.provisionable(snapshot.pods), ctx.settings
+    paused = provisioning_backoff.paused(backoff, pending, ctx.clock.time())
+    for pod in paused[:_MOST_EVENTS] if first else ():
         message = "Pausing launches: kube-scheduler did not bind this workload to the nodes that were launched for it"
         publish(ctx, pod, "LaunchesPaused", message, warning=True)
-    # Not while any workload's nodes go unused.
-    return _solve(ctx, backoff, snapshot, (), ahead=not paused)
-
-
-def _solve(
-    ctx: Context, backoff: Backoff, snapshot: Snapshot, without: Collection[str], *, ahead: bool = False
-) -> planner.Results:
-    pods, settings = demand.provisionable(snapshot.pods), ctx.settings
-    paused = provisioning_backoff.paused(backoff, pods, ctx.clock.time())
-    if settings.steering and would_be_refused(ctx, pods):
+    ignoring = {*without, *(pod.metadata.uid for pod in paused), *buffers.paused_ids(backoff, ctx.clock.time())}
+    if settings.steering and would_be_refused(ctx, [pod for pod in pending if pod.metadata.uid not in ignoring]):
         settings = settings.model_copy(update={"steering": False})
     deadline = ctx.deadline.within(min(ctx.seconds_left() / 2, LONGEST_SOLVE_SECONDS))
-    ignoring = {*without, *(pod.metadata.uid for pod in paused), *buffers.paused_ids(backoff, ctx.clock.time())}
-    return planner.plan(snapshot, settings, ignoring, deadline, ahead=ahead, resume_at=backoff.resume_at)
+    # Not ahead while any workload's nodes go unused.
+    return planner.plan(snapshot, settings, ignoring, deadline, ahead=first and not paused, resume_at=backoff.resume_at)
 
 
 def _record_placements(ctx: Context, snapshot: Snapshot, plan: Plan, pinned: dict[str, str]) -> None:
