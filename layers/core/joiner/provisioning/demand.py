@@ -24,7 +24,7 @@ from joiner.scheduling.problem import ExistingNode, Pool, Problem
 from joiner.scheduling.residents import ClusterPods
 from joiner.settings import Tuning
 from joiner.state.eviction import Departures
-from joiner.state.health import NEW_FOR, is_booting
+from joiner.state.health import is_booting, is_new
 from joiner.state.kept_taints import kept_taints
 from joiner.state.room import room_on
 from joiner.state.snapshot import Snapshot, StateNode, initialized_at, is_marked_for_deletion
@@ -48,11 +48,8 @@ def pins(claims: Iterable[NodeClaim], now: datetime, settle: timedelta) -> dict[
     """The claim that each pod was planned onto, by pod UID, until kube-scheduler has had time to use its node."""
     pinned: dict[str, str] = {}
     for claim in claims:
-        if (
-            _is_awaited(claim, now, settle)
-            and not is_marked_for_deletion(claim)
-            and (placement := Placement.if_readable(claim))
-        ):
+        awaited = is_new(claim, now, settle) and not is_marked_for_deletion(claim)
+        if awaited and (placement := Placement.if_readable(claim)):
             pinned |= dict.fromkeys(placement.pods, claim.name)
     return pinned
 
@@ -149,16 +146,6 @@ def _whole(objects: Iterable[T]) -> list[T]:
     return [each for each in objects if not each.metadata.unreadable]
 
 
-def _is_awaited(claim: NodeClaim, now: datetime, settle: timedelta) -> bool:
-    since = initialized_at(claim)
-    return now < since + settle if since else is_booting(claim)
-
-
-def _is_recent(state_node: StateNode, since: datetime) -> bool:
-    """Booting, or initialized after that time."""
-    return since < state_node.initialized_at if state_node.initialized_at else is_booting(state_node.claim)
-
-
 def _pins_that_hold(
     pods: Sequence[Pod], staying: Iterable[tuple[StateNode, ExistingNode]], snapshot: Snapshot, settle: timedelta
 ) -> dict[str, str]:
@@ -166,15 +153,14 @@ def _pins_that_hold(
     unpinned, pinned = {pod.metadata.uid: pod for pod in pods}, dict[str, str]()
     now, nominations = snapshot.now, nominated(snapshot)
     if not any(pod.spec.node_name for pod in pods):
-        since = now - settle
-        staying = (each for each in staying if each[0].name in nominations or _is_recent(each[0], since))
+        staying = (each for each in staying if each[0].name in nominations or is_new(each[0].claim, now, settle))
     rooms = ((state_node.claim, node) for state_node, node in staying)
     for claim, node in sorted(rooms, key=lambda room: room[0].metadata.creation_timestamp or now, reverse=True):
         if not (unpinned and node.schedulable):
             continue
         placed = placement.pods if (placement := Placement.if_readable(claim)) else ()
         planned = [unpinned[uid] for uid in dict.fromkeys(placed) if uid in unpinned]
-        if not _is_awaited(claim, now, settle):
+        if not is_new(claim, now, settle):
             # A pod keeps its place until it is evicted, or a slow drain would be planned over and over.
             planned = [pod for pod in planned if initialized_at(claim) and _was_bound_before(pod, claim)]
         if (moving := nominations.get(claim.name)) and (initialized_at(claim) or is_booting(claim)):
@@ -190,8 +176,7 @@ def _seats(pods: Sequence[Pod], pinned: Collection[str], staying: Sequence[State
     """Where the pods were last planned whose pins have run out. kube-scheduler may not have tried them since."""
     unbound = {pod.metadata.uid for pod in pods if not pod.spec.node_name}.difference(pinned)
     seats: dict[str, str] = {}
-    since = now - NEW_FOR
-    new = (each.claim for each in staying if _is_recent(each, since))
+    new = (each.claim for each in staying if is_new(each.claim, now))
     for claim in sorted(new, key=lambda each: each.metadata.creation_timestamp or now) if unbound else ():
         if placement := Placement.if_readable(claim):
             seats |= dict.fromkeys(unbound.intersection(placement.pods), claim.name)

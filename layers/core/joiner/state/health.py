@@ -29,10 +29,10 @@ def is_booting(claim: NodeClaim) -> bool:
     return found is None or found.status == "Unknown"
 
 
-def is_new(claim: NodeClaim, now: datetime) -> bool:
-    """Booting, or ready for too short a time to show that its pool's instances last."""
+def is_new(claim: NodeClaim, now: datetime, within: timedelta = NEW_FOR) -> bool:
+    """Booting, or initialized lately: by default, too lately to show that its pool's instances last."""
     since = initialized_at(claim)
-    return now < since + NEW_FOR if since else is_booting(claim)
+    return now < since + within if since else is_booting(claim)
 
 
 def launched_at(claim: NodeClaim) -> datetime | None:

@@ -49,16 +49,22 @@ def lift_strays(ctx: Context, snapshot: Snapshot) -> None:
         # The snapshot's claims are older than its nodes.
         records = filter(None, map(Steering.if_readable, reads.claims(ctx.kube)))
         if not any(each.is_active(ctx.now()) for each in records):
-            release(ctx, abandoned)
-            lift(ctx, snapshot.nodes)
+            try:
+                release(ctx, abandoned)
+            finally:
+                lift(ctx, snapshot.nodes)
 
 
 def _awaiting_no_move(claims: Sequence[NodeClaim]) -> list[NodeClaim]:
     """Replacements whose predecessors have gone. One that still boots may be older than its move's mark."""
     waiting = [each for each in claims if (its := Reservation.if_readable(each)) and its.ready and its.successors_of]
-    marks = filter(None, map(Disruption.if_readable, claims if waiting else ()))
-    named = {name for mark in marks for name in (*mark.replacements, *mark.relies_on, *mark.nominations)}
-    return [each for each in waiting if each.name not in named]
+    awaited = nominated_by(claims) if waiting else ()
+    return [each for each in waiting if each.name not in awaited]
+
+
+def nominated_by(claims: Iterable[NodeClaim]) -> set[str]:
+    """Where these claims' drains will steer successors. One whose mark is unreadable steers none."""
+    return {name for each in claims if (mark := Disruption.if_readable(each)) for name in mark.nominations}
 
 
 def release(ctx: Context, claims: Sequence[NodeClaim]) -> None:

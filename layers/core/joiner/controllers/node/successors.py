@@ -3,7 +3,7 @@
 One invocation reserves the nodes and removes the pods. Until they are open again, the claim's only step is `follow`.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from threading import Event
@@ -207,18 +207,14 @@ def _end(ctx: Context, claim: NodeClaim, record: Steering) -> NodeClaim:
     others = {each.name: its for each in claims if each.name != claim.name and (its := Steering.if_readable(each))}
     if not any(each.is_active(ctx.now()) for each in others.values()):
         begun = {claim.name, *others}
-        served = _nominated(each for each in claims if each.name in begun)
+        served = reservations.nominated_by(each for each in claims if each.name in begun)
         # The claim of a drain that ended earlier may be gone, so a replacement that no mark names is served too.
-        awaited = _nominated(each for each in claims if each.name not in begun) - served
+        awaited = reservations.nominated_by(each for each in claims if each.name not in begun) - served
         reservations.release(ctx, [each for each in claims if each.name not in awaited])
         reservations.lift(ctx, ctx.kube.list(Node))
         # It has left these workloads' pods alone, and one may have found no node.
         wake_provision(ctx, delay=2)
     return _write(ctx, claim, record.model_copy(update={"ended": ctx.now(), "lifted": True}))
-
-
-def _nominated(claims: Iterable[NodeClaim]) -> set[str]:
-    return {name for each in claims if (mark := Disruption.if_readable(each)) for name in mark.nominations}
 
 
 def _refused(ctx: Context, claim: NodeClaim, record: Steering, error: KubeError) -> Steering:
