@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from joiner.api.cluster import ClusterInfo
 from joiner.api.nodeclass.devices import BlockDeviceMapping
@@ -15,8 +14,6 @@ _LONGEST_TAG_KEY = 128
 _LONGEST_TAG_VALUE = 256
 _PROVISIONED = ("io1", "io2", "io2a")
 _TUNABLE = ("gp3", "gp3a")
-# By id. Every pass asks several times, of classes that are kept for as long as they are unchanged.
-_launchable: WeakValueDictionary[int, EC2NodeClass] = WeakValueDictionary()
 
 
 class Problem(NamedTuple):
@@ -26,8 +23,6 @@ class Problem(NamedTuple):
 
 def launchable(node_class: EC2NodeClass) -> bool:
     """Ready is not enough: Karpenter may have left it on a class whose status lacks what Joiner launches with."""
-    if _launchable.get(id(node_class)) is node_class:
-        return True
     spec, status = node_class.spec, node_class.status
     selectors = (
         (spec.placement_group_terms, status.placement_group),
@@ -35,10 +30,7 @@ def launchable(node_class: EC2NodeClass) -> bool:
         (spec.license_terms, status.licenses),
     )
     resolved = all(bool(terms) == bool(found) for terms, found in selectors)
-    if not (node_class.ready and resolved) or node_class.unknown_fields or extensions.missing(node_class):
-        return False
-    _launchable[id(node_class)] = node_class
-    return True
+    return node_class.ready and resolved and not (node_class.unknown_fields or extensions.missing(node_class))
 
 
 def problem(node_class: EC2NodeClass, cluster: ClusterInfo) -> Problem | None:
