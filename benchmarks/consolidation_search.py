@@ -24,7 +24,7 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.disruption.decisions import Decisions
 from joiner.disruption.methods import compute_commands
 from joiner.disruption.search_state import SearchState
-from joiner.kube.sharing import Replicas
+from joiner.kube.replicas import Replicas
 from joiner.state.snapshot import Snapshot
 from tests.disruption.consolidation.clusters import TUNING, cluster, machine, pod, pool
 from tests.scheduling.manifests import apart, spread, term

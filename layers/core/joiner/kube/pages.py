@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Generic, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import msgspec
 from pydantic import ValidationError
@@ -16,13 +18,17 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.surge import Detached
 from joiner.kube.errors import KubeError, Unreadable
 from joiner.kube.partial import shallow, without_faults
-from joiner.kube.sharing import Replicas, parse_node, share_field_names
+from joiner.kube.replicas import Replicas
+from joiner.kube.sharing import copy_with, share_field_names, unparsed
 
 T = TypeVar("T", bound=KubeObject)
 OnUnreadable = Callable[[Json, ValidationError], None]
 
 _MOST_CAUSES = 10
 _LONGEST_CAUSE = 200
+_VERSION = re.compile(rb'"(\d+)"')
+# The nodes that are in memory anyway, by a digest of all that the model reads but their resource version.
+_nodes: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
 
 
 class _Position(msgspec.Struct):
@@ -71,7 +77,7 @@ class Listing(Generic[T]):
         if self._kind is Pod:
             return cast(T, self.replicas.parse(data, partial(_parse_whole, Pod)))
         if self._kind is Node:
-            return cast(T, parse_node(data, partial(_parse_compactly, Node)))
+            return cast(T, _parse_node(data))
         return (_parse_compactly if self._kind is NodeClaim else _parse_whole)(self._kind, data)
 
 
@@ -127,6 +133,27 @@ def _parse_whole(kind: type[T], data: bytes) -> T:
 def _parse_compactly(kind: type[T], data: bytes) -> T:
     share_field_names(item := _parse_whole(kind, data))
     return item
+
+
+def _parse_node(data: bytes) -> Node:
+    """Of the fields that Joiner reads, a heartbeat changes only the resource version."""
+    try:
+        sent = msgspec.json.decode(data, type=unparsed(Node))
+    except (msgspec.DecodeError, RecursionError):
+        return _parse_compactly(Node, data)
+    # Most of a node is the list of its images, which msgspec skips far sooner than pydantic does.
+    declared = msgspec.json.encode(sent)
+    version = _VERSION.fullmatch(sent.metadata.resource_version or b"") if sent.metadata else None
+    if version is None:
+        return _parse_compactly(Node, declared)
+    sent.metadata.resource_version = msgspec.UNSET
+    digest = hashlib.sha256(msgspec.json.encode(sent)).digest()
+    if known := _nodes.get(digest):
+        node = copy_with(known, {"metadata": copy_with(known.metadata, {"resource_version": version[1].decode()})})
+    else:
+        node = _parse_compactly(Node, declared)
+    _nodes[digest] = node
+    return node
 
 
 def _set_aside(kind: type[T], data: bytes, error: ValidationError) -> T:

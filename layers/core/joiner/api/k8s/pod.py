@@ -142,7 +142,7 @@ class PodSpec(Model):
     # The values of the tolerations that Joiner added, oldest first. Never on the wire.
     steered_to: tuple[str, ...] = Field((), exclude=True)
 
-    # `kube/sharing.py` must repeat any validator of a whole part of a pod.
+    # `kube/replicas.py` must repeat any validator of a whole part of a pod.
     @model_validator(mode="after")
     def _with_steering_apart(self) -> Self:
         set_steering_apart(self)
