@@ -4,7 +4,7 @@ The claims of a batch share a launch id. The exact request is stored before EC2 
 same token until its outcome is known. A new token is taken only once the old one is known to have launched nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -60,13 +60,20 @@ def start(
     return _Attempt(ctx, Launch(key=claims[0].labels[labels.LAUNCH_ID]), claims, node_class).run(offered)
 
 
-def resume(ctx: Context, launch_id: str, record: Launch | None) -> Launch | None:
-    """Any later try. Returns the record as it now stands, or None if another invocation has it."""
+def resume(
+    ctx: Context, launch_id: str, record: Launch | None, needed: Callable[[list[NodeClaim]], list[NodeClaim]] = list
+) -> Launch | None:
+    """Any later try. Returns the record as it now stands, or None if another invocation has it.
+
+    `needed` may take claims out of the batch, but only while EC2 is known to have launched nothing for it.
+    """
     if record and record.settled:
         return record
     if record and record.busy_until > ctx.clock.time():
         return None
     claims = reads.claims(ctx.kube, f"{labels.LAUNCH_ID}={launch_id}")
+    if record and not record.in_doubt_since:
+        claims = needed(claims)
     node_class = reads.class_named(ctx.kube, claims[0].node_class_name) if claims else None
     # With no record, either nothing was asked of EC2 or the table has been lost.
     record = record or Launch(key=launch_id, in_doubt_since=ctx.clock.time(), lost=any(map(retries.is_marked, claims)))

@@ -1,7 +1,10 @@
 """Gives a claim its instance, holds it back for now, or deletes a claim that will never have one."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
+from itertools import compress
 
 from joiner.api import labels, metrics
 from joiner.api.base import condition
@@ -20,7 +23,9 @@ from joiner.cloudprovider.overlays import overlaid
 from joiner.controllers.node.steering import waiting_pod
 from joiner.controllers.nodepool import registrationhealth
 from joiner.kube import reads
+from joiner.kube.errors import KubeError
 from joiner.launch.request import LaunchedInstance
+from joiner.parallel import in_parallel
 from joiner.provisioning.adoption import left_unlaunched
 from joiner.provisioning.nodeclaims import labels_of
 from joiner.provisioning.ramp import kept_until
@@ -66,14 +71,9 @@ def launch(ctx: Context, claim: NodeClaim) -> Outcome:
         and ctx.now() < created + _CREATOR_LIVES
     ):
         return RequeueAfter(3)
-    if record and not (record.settled or record.in_doubt_since) and _is_unneeded(ctx, claim):
-        publish(ctx, claim, "LaunchCancelled", "Not launching: no pod needs this node any more")
-        milestones.note_termination(ctx, claim, "LaunchCancelled", "No pod needed the node any more")
-        ctx.kube.delete(claim)
-        # For pods that a pass may be planning onto it just now.
-        wake_provision(ctx)
+    if record and not (record.settled or record.in_doubt_since) and _cancel_if_unneeded(ctx, claim):
         return ctx.kube.get(NodeClaim, claim.name)
-    record = instances.resume(ctx, launch_id, record)
+    record = instances.resume(ctx, launch_id, record, partial(_cancel_unneeded, ctx))
     if record and record.settled:
         if instance := record.instances.get(claim.name):
             return record_instance(ctx, claim, instance, reads.class_named(ctx.kube, claim.node_class_name))
@@ -141,6 +141,35 @@ def release(ctx: Context, name: str) -> None:
     if (claim := ctx.kube.get(NodeClaim, name)) and claim.deleting:
         milestones.terminated(ctx, claim)
         ctx.kube.remove_finalizer(claim, labels.TERMINATION_FINALIZER)
+
+
+def _cancel_unneeded(ctx: Context, batch: list[NodeClaim]) -> list[NodeClaim]:
+    """Returns the rest. One claim's retry launches its whole batch, maybe before the others have had their turns."""
+    if len(batch) < 2:
+        return batch
+    # It only saves a read of each pod, so it may be stale.
+    unbound = {pod.metadata.uid for pod in ctx.cache.fetch_list("unbound-pods", partial(reads.unbound_pods, ctx.kube))}
+
+    def stays(claim: NodeClaim) -> bool:
+        if (placement := Placement.if_readable(claim)) and unbound.intersection(placement.pods):
+            return True
+        # One that cannot be deleted must not hold up the others.
+        with suppress(KubeError):
+            return not _cancel_if_unneeded(ctx, claim)
+        return True
+
+    return list(compress(batch, in_parallel(stays, batch)))
+
+
+def _cancel_if_unneeded(ctx: Context, claim: NodeClaim) -> bool:
+    if not _is_unneeded(ctx, claim):
+        return False
+    publish(ctx, claim, "LaunchCancelled", "Not launching: no pod needs this node any more")
+    milestones.note_termination(ctx, claim, "LaunchCancelled", "No pod needed the node any more")
+    ctx.kube.delete(claim)
+    # For pods that a pass may be planning onto it just now.
+    wake_provision(ctx)
+    return True
 
 
 def _is_unneeded(ctx: Context, claim: NodeClaim) -> bool:
