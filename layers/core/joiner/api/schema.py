@@ -5,7 +5,7 @@ under other rules, and must stay readable. `crds.openapi` turns them into the CR
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple
 
@@ -82,20 +82,21 @@ class CustomResource(KubeObject):
     @property
     def unknown_fields(self) -> list[str]:
         """Paths of the fields that another CRD admitted and Joiner does not know."""
-        return list(_unknown(self, ""))
+        return _unknown(self)
 
 
-def _unknown(value: object, path: str) -> Iterator[str]:
-    if isinstance(value, tuple):
-        for index, item in enumerate(value):
-            yield from _unknown(item, f"{path}[{index}]")
-    elif isinstance(value, Model):
-        prefix = f"{path}." if path else ""
-        yield from (prefix + name for name in value.model_extra or ())
-        for name, field in type(value).model_fields.items():
-            # Every pass asks this of every class and pool, and most fields hold nothing to look into.
-            if (held := getattr(value, name)) and type(held) not in _PLAIN:
-                yield from _unknown(held, prefix + (field.alias or name))
+def _unknown(model: Model) -> list[str]:
+    found = list(model.model_extra or ())
+    for name, held in vars(model).items():
+        # Every pass asks this of every class and pool, and most fields hold nothing to look into.
+        if not held or type(held) in _PLAIN:
+            continue
+        several = isinstance(held, tuple)
+        for index, item in enumerate(held if several else (held,)):
+            if type(item) not in _PLAIN and isinstance(item, Model) and (inner := _unknown(item)):
+                path = f"{type(model).model_fields[name].alias or name}{f'[{index}]' if several else ''}"
+                found += (f"{path}.{each}" for each in inner)
+    return found
 
 
 def any_of(*fields: str) -> Rule:
