@@ -7,7 +7,7 @@ from itertools import chain
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
 from joiner.api.quantity import Resources, total
-from joiner.scheduling.pods import pod_requests
+from joiner.scheduling.pods import bound_requests, pod_requests
 from joiner.state.snapshot import Snapshot
 
 # A pod that no scheduler has tried for longer names one that is not running, or is in that scheduler's own queue.
@@ -46,7 +46,7 @@ def _is_for_nodes(pod: Pod) -> bool:
 
 
 def _wanted_on_node(pods: Sequence[Pod]) -> Resources:
-    return total(pod_requests(pod.spec) for pod in pods if _is_for_nodes(pod))
+    return total(bound_requests(pod) for pod in pods if _is_for_nodes(pod))
 
 
 def _created(pod: Pod) -> datetime:
