@@ -82,3 +82,14 @@ def test_pods_of_many_namespaces_cost_few_dry_runs(memory):
     before = len(memory.api_server.writes)
     assert would_be_refused(memory.context(), pods)
     assert len(memory.api_server.writes) - before == 5
+
+
+def test_a_pod_that_has_gone_does_not_answer_for_the_others(memory):
+    (gone,) = pending(memory, "default", 1, "gone")
+    memory.kube.delete(gone)
+    assert would_be_refused(memory.context(), [gone, *pending(memory, "default", 11, refused=True)])
+
+
+def test_pods_that_need_no_toleration_are_not_refused_with_their_namespace(memory):
+    pods = pending(memory, "default", 30, "tolerant", tolerations=[{"operator": "Exists"}])
+    assert not would_be_refused(memory.context(), pods + pending(memory, "default", 1, refused=True))

@@ -1,9 +1,10 @@
 """Lets pods onto a reserved node, and changes whom it waits for."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from heapq import nlargest
 
 from joiner.api.k8s.pod import Pod
 from joiner.api.nodeclaim import NodeClaim
@@ -64,25 +65,27 @@ def would_be_refused(ctx: Context, pods: Sequence[Pod]) -> bool:
     """
     if len(pods) < _PODS_WORTH_ASKING or ctx.seconds_left() <= _SECONDS_TO_ASK:
         return False
-    counts = Counter(pod.namespace for pod in pods)
+    taint, waiting = reserved_taint(_DRY_RUN), defaultdict(list)
+    for pod in pods:
+        if not any(each.tolerates(taint) for each in pod.spec.tolerations):
+            waiting[pod.namespace].append(pod)
 
     def ask(namespace: str) -> bool | None:
-        if pod := next((pod for pod in pods if pod.namespace == namespace and not is_steered(pod, _DRY_RUN)), None):
-            try:
-                # A pod that has gone says nothing of the others.
-                return False if _tolerate(ctx, _DRY_RUN, pod, dry_run=True) else None
-            except KubeError as error:
-                return _is_refusal(error)
-        return None
+        try:
+            # A pod that has gone says nothing of the others.
+            admitted = any(_tolerate(ctx, _DRY_RUN, pod, dry_run=True) for pod in waiting[namespace][:_TRIES])
+        except KubeError as error:
+            return _is_refusal(error)
+        return False if admitted else None
 
     def answer(namespace: str) -> bool | None:
         return ctx.cache.fetch(("steering-refused", namespace), _ANSWER_CACHE_SECONDS, partial(ask, namespace))
 
-    largest = [namespace for namespace, _ in counts.most_common(_MOST_NAMESPACES_ASKED)]
-    answers = list(zip(largest, in_parallel(answer, largest), strict=True))
-    refused = sum(counts[namespace] for namespace, answer in answers if answer)
-    admitted = sum(counts[namespace] for namespace, answer in answers if not answer)
-    return refused >= _PODS_WORTH_ASKING or refused > admitted
+    largest = nlargest(_MOST_NAMESPACES_ASKED, waiting, key=lambda namespace: len(waiting[namespace]))
+    counts = Counter[bool | None]({False: len(pods) - sum(map(len, waiting.values()))})
+    for namespace, refused in zip(largest, in_parallel(answer, largest), strict=True):
+        counts[refused] += len(waiting[namespace])
+    return counts[True] >= _PODS_WORTH_ASKING or counts[True] > counts[False]
 
 
 def _is_refusal(error: KubeError) -> bool:
