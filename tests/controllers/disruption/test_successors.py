@@ -15,7 +15,9 @@ from joiner.api.nodeclaim import NodeClaim
 from joiner.api.pauses import CONFIG_MAP
 from joiner.api.records import Disruption
 from joiner.api.reservation import Reservation, has_reserved_taint, reserved_taint
+from joiner.aws.errors import AwsError
 from joiner.controllers.disruption.candidates import mark_candidates
+from joiner.controllers.node import reservations
 from joiner.controllers.nodepool.status import read_supply
 from joiner.kube import reads
 from joiner.runtime.cluster import take_snapshot
@@ -356,6 +358,24 @@ def test_the_sweep_opens_a_replacement_that_no_move_names_any_more(memory, scene
     memory.invoke("sweep")
 
     assert reserved(memory) == [replacement.status.node_name] * awaited
+
+
+def test_the_sweep_lifts_a_stray_taint_though_it_cannot_wake_a_replacement(memory, scene, monkeypatch):
+    def fail(*_):
+        raise AwsError("InternalError", "the queue is down")
+
+    _, busy, replacement, _ = scene
+    cluster.by_hand(memory, "lifecycle", "sweep")
+    ctx, now = memory.context(), cluster.now(memory)
+    memory.kube.patch(replacement, {"metadata": Reservation(successors_of=("evicted",), ready=now).metadata()})
+    reservations.reserve(ctx, {busy.name: memory.kube.get(Node, busy.status.node_name)})
+    assert reserved(memory) == [busy.status.node_name]
+    monkeypatch.setattr(reservations, "wake_lifecycle", fail)
+
+    with pytest.raises(AwsError):
+        reservations.lift_strays(ctx, take_snapshot(ctx, read_supply(ctx), reads.claims(ctx.kube)))
+
+    assert reserved(memory) == []
 
 
 def mark(memory, *claims):
