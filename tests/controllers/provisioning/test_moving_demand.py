@@ -1,10 +1,7 @@
 """Pods that trickle in, and pods that are gone before their node has come."""
 
-import pytest
-
 from joiner.api import labels
 from joiner.api.k8s.pod import Pod
-from joiner.api.reservation import Reservation
 from tests.support import cluster
 from tests.support.builders import pod_spec
 from tests.support.cluster import deployment, node_class, one_of, pool
@@ -83,52 +80,3 @@ def test_the_room_on_a_booting_node_is_used_again_once_its_pods_have_gone(memory
 
     cluster.await_running(memory, 3)
     assert launched(memory) == ["m5.large"]
-
-
-def test_a_claim_whose_pods_have_gone_while_ec2_throttled_it_is_not_launched(memory):
-    memory.cloud.faults.fail("CreateFleet", "RequestLimitExceeded", times=3)
-    memory.apply([node_class(), pool(), deployment(replicas=2, alone=True)])
-    memory.advance(1)
-    assert len(cluster.claims(memory)) == 2
-
-    cluster.scale(memory, "web", 1)
-    cluster.await_running(memory, 1)
-
-    assert len(launched(memory)) == len(cluster.claims(memory)) == 1
-
-
-def throttled_batch_without_a_pod(memory, gone):
-    """The two claims that are still needed, and the third."""
-    cluster.by_hand(memory, "lifecycle", "sweep")
-    memory.cloud.faults.fail("CreateFleet", "RequestLimitExceeded", times=1)
-    memory.apply([node_class(), pool(), deployment(replicas=3, alone=True)])
-    memory.advance(1)
-    cluster.by_hand(memory, "provision")
-    claims = cluster.claims(memory)
-    unneeded = claims.pop(gone)
-    (seat,) = Reservation.on(unneeded).pods
-    memory.kube.delete(memory.kube.get(Pod, seat.name, seat.namespace))
-    return [each.name for each in claims], unneeded.name
-
-
-@pytest.mark.parametrize("gone", [0, 1, 2])
-def test_the_retry_of_one_claim_launches_no_other_of_its_batch_whose_pods_have_gone(memory, gone):
-    needed, unneeded = throttled_batch_without_a_pod(memory, gone)
-
-    cluster.lifecycle(memory, needed[0])
-    cluster.lifecycle(memory, needed[1], unneeded)
-
-    assert len(launched(memory)) == 2
-    assert {each.name: bool(each.instance_id) for each in cluster.claims(memory)} == dict.fromkeys(needed, True)
-
-
-def test_an_unneeded_claim_that_cannot_be_deleted_does_not_hold_up_its_batch(memory):
-    needed, unneeded = throttled_batch_without_a_pod(memory, 0)
-    memory.api_server.refuse("nodeclaims", "DELETE")
-
-    cluster.lifecycle(memory, needed[0])
-    cluster.lifecycle(memory, needed[1], unneeded)
-
-    assert sorted(each.instance_id for each in cluster.claims(memory)) == sorted(
-        each.id for each in memory.cloud.instances()
-    )

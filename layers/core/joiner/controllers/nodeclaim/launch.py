@@ -77,7 +77,8 @@ def launch(ctx: Context, claim: NodeClaim) -> Outcome:
     if record and record.settled:
         if instance := record.instances.get(claim.name):
             return record_instance(ctx, claim, instance, reads.class_named(ctx.kube, claim.node_class_name))
-        if not claim.deleting:
+        # Another claim's retry may have cancelled it since it was read.
+        if (current := ctx.kube.get(NodeClaim, claim.name)) and not current.deleting:
             if _timed_out(ctx, record):
                 registrationhealth.failed(ctx, claim, f"it could not be launched: {record.failure}")
             fail_launch(ctx, claim, record.failure)
@@ -147,8 +148,12 @@ def _cancel_unneeded(ctx: Context, batch: list[NodeClaim]) -> list[NodeClaim]:
     """Returns the rest. One claim's retry launches its whole batch, maybe before the others have had their turns."""
     if len(batch) < 2:
         return batch
-    # It only saves a read of each pod, so it may be stale.
-    unbound = {pod.metadata.uid for pod in ctx.cache.fetch_list("unbound-pods", partial(reads.unbound_pods, ctx.kube))}
+    try:
+        # It only saves a read of each pod, so it may be stale.
+        pods = ctx.cache.fetch_list("unbound-pods", partial(reads.unbound_pods, ctx.kube))
+    except KubeError:
+        return batch
+    unbound = {pod.metadata.uid for pod in pods}
 
     def stays(claim: NodeClaim) -> bool:
         if (placement := Placement.if_readable(claim)) and unbound.intersection(placement.pods):
@@ -162,11 +167,12 @@ def _cancel_unneeded(ctx: Context, batch: list[NodeClaim]) -> list[NodeClaim]:
 
 
 def _cancel_if_unneeded(ctx: Context, claim: NodeClaim) -> bool:
-    if not _is_unneeded(ctx, claim):
+    """Raises Conflict unless `claim` is current, as its pods may be bound because it has launched meanwhile."""
+    if claim.instance_id or not _is_unneeded(ctx, claim):
         return False
+    claim = milestones.note_termination(ctx, claim, "LaunchCancelled", "No pod needed the node any more", locked=True)
+    ctx.kube.delete(claim, locked=True)
     publish(ctx, claim, "LaunchCancelled", "Not launching: no pod needs this node any more")
-    milestones.note_termination(ctx, claim, "LaunchCancelled", "No pod needed the node any more")
-    ctx.kube.delete(claim)
     # For pods that a pass may be planning onto it just now.
     wake_provision(ctx)
     return True
