@@ -1,11 +1,15 @@
 """A new node takes DaemonSets' pods from its registration, and other pods once it can run them."""
 
+import re
+
 import pytest
 
 from joiner.api import labels
 from joiner.api.base import condition
+from joiner.api.k8s.pod import Pod
 from joiner.api.k8s.taints import UNREGISTERED
 from joiner.api.reservation import NO_RESERVATION
+from joiner.kube.client import Kube
 from joiner.runtime.recorder import set_conditions
 from tests.support.cluster import await_running, await_settled, by_hand, claims, deployment, events, nodes, pods
 from tests.support.steering import astray, bound, cordoned, hold_scheduler, is_all_open, launch, tainted
@@ -119,3 +123,46 @@ def test_a_node_that_an_earlier_release_left_waiting_for_its_plan_opens_and_stay
     memory.lambdas.resume("lifecycle")
     await_running(memory, 1)
     assert [each.name for each in await_settled(memory)] == [each.name for each in claims(memory)] == [claim.name]
+
+
+def lists_by_node(memory):
+    return [each for each in memory.api_server.reads if "/pods?" in each and re.search(r"nodeName%3D\w", each)]
+
+
+@pytest.fixture
+def cache_has_no_pods(monkeypatch):
+    current = Kube.list
+
+    def lagging(kube, kind, *args, **options):
+        return [] if kind is Pod and options.get("not_older_than") else current(kube, kind, *args, **options)
+
+    monkeypatch.setattr(Kube, "list", lagging)
+
+
+def test_the_pods_of_a_joining_node_are_listed_from_the_api_servers_cache(memory):
+    launch(memory, deployment(), agent())
+    await_running(memory, 1, "web")
+    memory.wait_until(lambda: is_all_open(memory), what="the node to open")
+    assert lists_by_node(memory)
+    assert all("resourceVersion=0" in each for each in lists_by_node(memory))
+
+
+@pytest.mark.usefixtures("cache_has_no_pods")
+def test_a_cache_that_is_behind_keeps_no_node_closed_and_buys_none(memory):
+    plan = launch(memory, deployment(replicas=2, cpu="1500m"), agent())
+    memory.wait_until(lambda: cordoned(memory), what="the cordons")
+    memory.advance(15)
+    assert (len(bound(memory, "web")), is_all_open(memory)) == (2, True)
+    memory.advance(120)
+    assert len(memory.cloud.instances(all=True)) == len(plan) == 2
+
+
+@pytest.mark.usefixtures("cache_has_no_pods")
+def test_a_drain_does_not_trust_the_cache(memory):
+    kept = deployment()
+    kept["spec"]["template"]["metadata"]["annotations"] = {labels.DO_NOT_DISRUPT: "true"}
+    (claim,) = launch(memory, kept)
+    await_running(memory, 1)
+    memory.kube.delete(claim)
+    memory.advance(60)
+    assert memory.cloud.calls_to("TerminateInstances") == []

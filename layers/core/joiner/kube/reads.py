@@ -108,6 +108,14 @@ def pods_on(kube: Kube, node: Node) -> list[Pod]:
     return kube.list(Pod, fields=f"spec.nodeName={node.name}")
 
 
+def cached_pods_on(kube: Kube, node: Node) -> list[Pod]:
+    """For the waits of a joining node. It may be behind, so no eviction or termination may rest on it.
+
+    The API server's cache is indexed by node. A current list may decode every pod, for each node of a burst.
+    """
+    return kube.list(Pod, fields=f"spec.nodeName={node.name}", not_older_than="0")
+
+
 def read_snapshot(
     kube: Kube,
     now: datetime,

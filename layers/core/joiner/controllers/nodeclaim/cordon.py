@@ -86,7 +86,7 @@ def _lacks_daemons(ctx: Context, node: Node) -> bool:
     daemon_sets = ctx.cache.fetch("daemon-sets", _DAEMON_SETS_CACHE_SECONDS, lambda: ctx.kube.list(DaemonSet))
     daemons = daemons_of(Problem(pods=(), pools=(), daemon_sets=[each for each in daemon_sets if not each.deleting]))
     wanted = {each.pod.key for each in daemons if each.needs.admit(node.labels, lasting_taints(node))}
-    pods = reads.pods_on(ctx.kube, node) if wanted else ()
+    pods = reads.cached_pods_on(ctx.kube, node) if wanted else ()
     return bool(wanted - {f"{pod.namespace}/{owner.name}" for pod in pods if (owner := pod.controller)})
 
 

@@ -147,7 +147,7 @@ def _is_burst(ctx: Context) -> bool:
 
 
 def _pods_on(ctx: Context, node: Node | None) -> list[Pod]:
-    return [pod for pod in reads.pods_on(ctx.kube, node) if not pod.finished] if node else []
+    return [pod for pod in reads.cached_pods_on(ctx.kube, node) if not pod.finished] if node else []
 
 
 def _steer(ctx: Context, claim: NodeClaim, reservation: Reservation) -> Outcome:
