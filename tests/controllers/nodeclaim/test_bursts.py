@@ -8,12 +8,13 @@ from joiner.api.clock import Deadline
 from joiner.api.messages import LifecycleHint
 from joiner.controllers.nodeclaim import reservation
 from joiner.controllers.nodepool import registrationhealth
+from joiner.controllers.provisioning import provisioner
 from joiner.dispatch import lifecycle
 from joiner.kube import writes
 from joiner.runtime.queues import wake_provision_once_settled
 from joiner_shim.subjects import is_node_news, node_state
 from tests.support.bursts import burst
-from tests.support.cluster import await_running, by_hand, claims, deployment, events, nodes
+from tests.support.cluster import await_running, by_hand, claims, deployment, events, node_class, nodes, pool
 from tests.support.cluster import lifecycle as lifecycle_by_hand
 from tests.support.steering import astray, cordoned, hold_scheduler, is_all_open, launch, tainted
 
@@ -175,3 +176,25 @@ def test_the_shim_does_not_report_that_joiner_has_lifted_its_own_taints(before, 
         return node_state({"metadata": {"labels": {"karpenter.sh/nodepool": "a"}}, "spec": {"taints": taints}})
 
     assert is_node_news(state(before), state(after)) == news
+
+
+def test_a_pass_that_runs_short_of_time_leaves_its_instances_for_lifecycle_to_record(memory, monkeypatch):
+    start = provisioner.instances.start
+
+    def slow(ctx, *arguments):
+        record = start(ctx, *arguments)
+        memory.clock.sleep(ctx.seconds_left() - 1)
+        return record
+
+    memory.sweep_seconds = None
+    by_hand(memory, "lifecycle")
+    monkeypatch.setattr(provisioner.instances, "start", slow)
+    memory.apply([node_class(), pool(), deployment(replicas=_NODES, alone=True)])
+    memory.wait_until(memory.cloud.instances)
+    assert [each.instance_id for each in claims(memory)] == [None] * _NODES
+
+    memory.lambdas.resume("lifecycle")
+    await_running(memory, _NODES)
+    assert sorted(each.instance_id for each in claims(memory)) == sorted(
+        each.id for each in memory.cloud.instances(all=True)
+    )

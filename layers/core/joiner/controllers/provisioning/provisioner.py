@@ -52,6 +52,8 @@ from joiner.store.provisioning import Backoff
 
 LONGEST_SOLVE_SECONDS = 8
 _MOST_EVENTS = 100
+# To wake `lifecycle`, which records the rest of a launch. Without that the claims would wait for the sweep.
+_SECONDS_TO_HAND_OVER = 4
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def _launch(ctx: Context, batch: Sequence[NodeClaim], written: Written) -> None:
     types = last_instance_types(ctx, node_class) if record.instances else []
 
     def settle(claim: NodeClaim) -> None:
+        if ctx.seconds_left() < _SECONDS_TO_HAND_OVER:
+            return
         with suppress(Conflict, NotFound):
             if instance := record.instances.get(claim.name):
                 record_instance(ctx, claim, instance, node_class, types)
