@@ -163,6 +163,32 @@ def test_a_moved_workload_that_always_has_a_new_pod_waiting_does_not_stop_consol
     assert (moved[0], moved[-1]) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("bound", "unbound", "goes_on"),
+    [
+        (["successor"], ["surplus"], True),
+        # kube-scheduler gives the room to the pod that has waited longer.
+        (["surplus"], ["successor"], True),
+        ([], ["surplus", "successor"], False),
+    ],
+)
+def test_a_round_waits_for_its_successors_but_not_for_a_replica_that_had_no_node_before_it(bound, unbound, goes_on):
+    limited = {"nodeSelector": {"karpenter.sh/nodepool": "default"}}
+    tight = instance_type("tight", 7, "8Gi", 0.3)
+    supply = {"pools": [pool(limits={"cpu": "8"}), pool("other")], "types": [*SMALL_TYPES, tight]}
+    created = {"first": NOW - 60 * MINUTE, "surplus": NOW - MINUTE, "successor": NOW + MINUTE}
+    web = {name: pod(f"web-{name}", "7", created=when, **limited) for name, when in created.items()}
+    first = sweep(cluster(machine("a", "m.large", web["first"]), pending=[waiting(web["surplus"])], **supply))
+    assert moves(first) == [(["a"], ["tight"])]
+
+    new = machine("new", tight, *(web[name] for name in bound), born=NOW + MINUTE)
+    roomy = machine("b", "m.large", pod("api-0", "1500m"), pool="other")
+    pending = [waiting(web[name]) for name in unbound]
+    found = sweep(cluster(new, roomy, pending=pending, now=NOW + 5 * MINUTE, **supply), first.search_state)
+    assert ("waits for the last round" not in found.refused.get("b", "")) == goes_on
+    assert any("b" in removed for removed, _ in moves(found)) == goes_on
+
+
 def test_a_growing_queue_of_gated_pods_is_not_rising_demand():
     memory = None
     for count in range(4):

@@ -168,14 +168,15 @@ class MoveOutcomes:
         proposed, now = dict(self.history.proposed), self._snapshot.now.replace(microsecond=0)
         moved = {_key(pod): now for each in state_nodes for pod in each.workloads} | self.history.moved
         for state_node in state_nodes:
-            price = self._prices.of(state_node) or 0
+            price, names = self._prices.of(state_node) or 0, [*map(_workload, state_node.workloads)]
             proposed[state_node.name] = Proposed(
                 # An earlier proposal may be the one that is committed.
                 at=proposed[state_node.name].at if state_node.name in proposed else now,
                 price=price,
                 least_saving=price * min_saving(state_node, self._snapshot),
                 likeness=_likeness(state_node),
-                workloads={name: self._replicas[name] for name in map(_workload, state_node.workloads)},
+                workloads={name: self._replicas[name] for name in names},
+                unbound={name: len(self._unbound[name]) for name in names if name in self._unbound},
             )
         if state_nodes:
             self._note(proposed=proposed, moved=dict([*moved.items()][:_MOST_MOVED]), moved_under=self.conditions)
@@ -198,6 +199,14 @@ class MoveOutcomes:
     @cached_property
     def _replicas(self) -> Counter[str]:
         return Counter(_workload(pod) for pod in self._snapshot.pods if pod.is_workload)
+
+    @cached_property
+    def _unbound(self) -> dict[str, list[Pod]]:
+        found: dict[str, list[Pod]] = {}
+        for pod in self._snapshot.pods:
+            if not pod.spec.node_name and pod.is_workload:
+                found.setdefault(_workload(pod), []).append(pod)
+        return found
 
     @cached_property
     def demand(self) -> str:
@@ -232,6 +241,16 @@ class MoveOutcomes:
         known = self._snapshot.state_nodes
         return [each for name, each in self.history.proposed.items() if name not in known or known[name].deleting]
 
+    def _awaits_successor(self, gone: Proposed) -> bool:
+        """Counted, as a replica that had no node before the move may take a successor's place."""
+        now = self._snapshot.now
+        return any(
+            (pod.metadata.creation_timestamp or now) > now - _STUCK_AFTER
+            for name in gone.workloads
+            if len(pods := self._unbound.get(name, ())) > gone.unbound.get(name, 0)
+            for pod in pods
+        )
+
     def _forget(self) -> None:
         history, since = self.history, self._snapshot.now - _REMEMBERED_FOR
         self._note(futile={likeness: at for likeness, at in history.futile.items() if at > since})
@@ -244,13 +263,13 @@ class MoveOutcomes:
         if not (gone := self._gone()):
             self._note(proposed={name: each for name, each in proposed.items() if each.at > now - _PROPOSAL_LIFE})
             return
-        moved = {name: count for each in gone for name, count in each.workloads.items()}
-        unbound = (pod for pod in self._snapshot.pods if not pod.spec.node_name and _workload(pod) in moved)
-        young = ((pod.metadata.creation_timestamp or now) > now - _STUCK_AFTER for pod in unbound if pod.is_workload)
         # Later ones are no successors, and a workload that is at its limit may always have one.
-        if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and any(young):
+        if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and any(
+            map(self._awaits_successor, gone)
+        ):
             self.waiting = True
             return
+        moved = {name: count for each in gone for name, count in each.workloads.items()}
         began = min(each.at for each in gone)
         staying = [each for each in state_nodes.values() if not each.deleting]
         # A workload that has grown meanwhile has its own need of nodes.
