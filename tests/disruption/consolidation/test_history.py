@@ -189,6 +189,31 @@ def test_a_round_waits_for_its_successors_but_not_for_a_replica_that_had_no_node
     assert any("b" in removed for removed, _ in moves(found)) == goes_on
 
 
+def test_a_replica_that_was_pending_for_a_moment_does_not_hide_a_stranded_successor():
+    brief, successor = pod("web-brief", "500m", created=NOW), pod("web-successor", "500m", created=NOW + MINUTE)
+    leaving = machine("a", "m.small", pod("web-a", "500m"), pod("side-0", "1200m"))
+    bare = pod("bare", "5", of="")
+    found = sweep(cluster(leaving, machine("b", "m.large", bare), pending=[waiting(brief)]))
+    assert moves(found) == [(["a"], [])]
+
+    staying = machine("b", "m.large", bare, brief, pod("side-1", "1200m", created=NOW + MINUTE))
+    found = sweep(cluster(staying, pending=[waiting(successor)], now=NOW + 2 * MINUTE), found.search_state)
+    stranded = machine("again", "m.small", successor, born=NOW + 2 * MINUTE)
+    for minutes in (5, 65):
+        found = sweep(at(minutes, staying, stranded), found.search_state)
+        assert moves(found) == []
+        assert "a recent move of these pods saved nothing" in found.refused["again"]
+
+
+def test_a_round_does_not_wait_for_replicas_that_were_gated_before_it():
+    gated = [pod("web-queued", created=NOW, schedulingGates=[{"name": "queue"}])]
+    found = sweep(cluster(machine("a", "m.large", pod("web-0")), pending=gated))
+    assert moves(found) == [(["a"], ["m.small"])]
+    machines = machine("new", "m.small", pod("web-1"), born=NOW + MINUTE), machine("b", "m.large", pod("api-0"))
+    found = sweep(cluster(*machines, pending=gated, now=NOW + 5 * MINUTE), found.search_state)
+    assert any("b" in removed for removed, _ in moves(found))
+
+
 def test_a_growing_queue_of_gated_pods_is_not_rising_demand():
     memory = None
     for count in range(4):

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from joiner.api import labels
+from joiner.api.capacitybuffer import BufferRoom
 from joiner.api.clock import Deadline
 from joiner.api.k8s.pod import Pod
 from joiner.api.messages import Move
-from joiner.api.records import Placement
+from joiner.api.records import Demand, Placement
+from joiner.api.reservation import is_steered
 from joiner.disruption.budgets import Budgets
 from joiner.disruption.candidates import Candidates, Eligibility, goes_anyway
 from joiner.disruption.commands import Command
 from joiner.disruption.consolidation.destination import Search
 from joiner.disruption.consolidation.estimates import IMPOSSIBLE
 from joiner.disruption.consolidation.evaluation import NOTHING_CHEAPER, SPOT_TO_SPOT, TOO_MANY_EVICTIONS, Evaluator
-from joiner.disruption.consolidation.history import steering_has_failed
 from joiner.disruption.consolidation.placements import Host, Placements
 from joiner.disruption.consolidation.rules import MOST_NODES, MoveRules, Savings
 from joiner.disruption.consolidation.simulation import Simulation
@@ -25,7 +26,7 @@ from joiner.provisioning.caps import Headroom
 from joiner.provisioning.demand import pods_of
 from joiner.settings import Settings
 from joiner.state.prices import ROUNDING, Prices, planned_price
-from joiner.state.snapshot import StateNode
+from joiner.state.snapshot import Snapshot, StateNode
 
 TAKEN = "pods are on their way to it"
 FALLING = "demand is falling, and it will soon have fewer pods to move"
@@ -236,3 +237,30 @@ def _verdict(host: Host, search: Search) -> str | None:
     if rules.is_spot_to_spot([host], launches):
         return SPOT_TO_SPOT
     return TOO_MANY_EVICTIONS if launches.price > rules.worth([host]) else None
+
+
+def steering_has_failed(snapshot: Snapshot) -> bool:
+    """Whether a pod has come to its planned node with no toleration for it, and none has been given one since."""
+    steered = max(
+        (each.metadata.creation_timestamp or snapshot.now for each in snapshot.pods if each.spec.steered_to),
+        default=None,
+    )
+    for state_node in snapshot.state_nodes.values():
+        if placement := Placement.if_readable(state_node.claim):
+            for pod in (each for each in state_node.pods if not each.spec.steered_to):
+                created = pod.metadata.creation_timestamp
+                newest = created and (steered is None or created > steered)
+                if newest and pod.metadata.uid in placement.pods and _needed_toleration(pod, state_node, snapshot):
+                    return True
+    return False
+
+
+def _needed_toleration(pod: Pod, state_node: StateNode, snapshot: Snapshot) -> bool:
+    """A static node is never reserved, and one for a buffer or for the pods of a ramp need not have been."""
+    claim = state_node.claim
+    pool = snapshot.supply.pools.get(claim.pool_name or "")
+    if is_steered(pod, claim.name) or (pool and pool.is_static) or BufferRoom.ANNOTATION in claim.annotations:
+        return False
+    if (record := Demand.if_readable(claim)) and record.room_until:
+        return (pod.metadata.creation_timestamp or snapshot.now) < (claim.metadata.creation_timestamp or snapshot.now)
+    return True

@@ -5,17 +5,15 @@ A pod that was not steered may be stranded. Its new node then eats the saving, a
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
 
 from joiner.api import labels
 from joiner.api.base import digest
-from joiner.api.capacitybuffer import BufferRoom
 from joiner.api.k8s.pod import Pod
 from joiner.api.nodeclaim import NodeClaim
-from joiner.api.records import Demand, Disruption, Placement
-from joiner.api.reservation import is_steered
+from joiner.api.records import Disruption
 from joiner.disruption.consolidation.rules import min_saving
 from joiner.disruption.drain import weight
 from joiner.disruption.search_state import History, Proposed
@@ -81,33 +79,6 @@ def under_way(claims: Iterable[NodeClaim], now: datetime, reasons: Collection[st
     )
 
 
-def steering_has_failed(snapshot: Snapshot) -> bool:
-    """Whether a pod has come to its planned node with no toleration for it, and none has been given one since."""
-    steered = max(
-        (each.metadata.creation_timestamp or snapshot.now for each in snapshot.pods if each.spec.steered_to),
-        default=None,
-    )
-    for state_node in snapshot.state_nodes.values():
-        if placement := Placement.if_readable(state_node.claim):
-            for pod in (each for each in state_node.pods if not each.spec.steered_to):
-                created = pod.metadata.creation_timestamp
-                newest = created and (steered is None or created > steered)
-                if newest and pod.metadata.uid in placement.pods and _needed_toleration(pod, state_node, snapshot):
-                    return True
-    return False
-
-
-def _needed_toleration(pod: Pod, state_node: StateNode, snapshot: Snapshot) -> bool:
-    """A static node is never reserved, and one for a buffer or for the pods of a ramp need not have been."""
-    claim = state_node.claim
-    pool = snapshot.supply.pools.get(claim.pool_name or "")
-    if is_steered(pod, claim.name) or (pool and pool.is_static) or BufferRoom.ANNOTATION in claim.annotations:
-        return False
-    if (record := Demand.if_readable(claim)) and record.room_until:
-        return (pod.metadata.creation_timestamp or snapshot.now) < (claim.metadata.creation_timestamp or snapshot.now)
-    return True
-
-
 def _size(snapshot: Snapshot) -> int:
     return sum(round(weight(bound_requests(pod))) for pod in wanting_nodes(snapshot))
 
@@ -121,10 +92,17 @@ class MoveOutcomes:
     """`history` is brought up to date with the snapshot. While `waiting`, the last round cannot be judged yet."""
 
     def __init__(
-        self, history: History, snapshot: Snapshot, prices: Prices, supply: str, *, in_a_fall: bool = False
+        self,
+        history: History,
+        snapshot: Snapshot,
+        prices: Prices,
+        supply: str,
+        any_placeable: Callable[[Sequence[Pod]], bool],
+        *,
+        in_a_fall: bool = False,
     ) -> None:
         """`supply` is a digest of the pools and prices. A look `in_a_fall` is no sweep, and leaves the trend alone."""
-        self._snapshot, self._prices = snapshot, prices
+        self._snapshot, self._prices, self._any_placeable = snapshot, prices, any_placeable
         self.history, self.waiting = history, under_way(snapshot.claims, snapshot.now)
         # Whether demand has fallen, and is expected to go on.
         self.falling = in_a_fall
@@ -241,15 +219,16 @@ class MoveOutcomes:
         known = self._snapshot.state_nodes
         return [each for name, each in self.history.proposed.items() if name not in known or known[name].deleting]
 
-    def _awaits_successor(self, gone: Proposed) -> bool:
-        """Counted, as a replica that had no node before the move may take a successor's place."""
-        now = self._snapshot.now
-        return any(
-            (pod.metadata.creation_timestamp or now) > now - _STUCK_AFTER
-            for name in gone.workloads
-            if len(pods := self._unbound.get(name, ())) > gone.unbound.get(name, 0)
-            for pod in pods
-        )
+    def _awaits_successors(self, gone: Sequence[Proposed]) -> bool:
+        """Replicas that had no node before the move, and can get none, are counted: one may swap with a successor."""
+        now, young = self._snapshot.now, []
+        for name in self._unbound.keys() & {name for each in gone for name in each.workloads}:
+            pods = self._unbound[name]
+            fresh = [pod for pod in pods if (pod.metadata.creation_timestamp or now) > now - _STUCK_AFTER]
+            if fresh and any(len(pods) > each.unbound.get(name, 0) for each in gone if name in each.workloads):
+                return True
+            young += fresh
+        return bool(young) and self._any_placeable(young)
 
     def _forget(self) -> None:
         history, since = self.history, self._snapshot.now - _REMEMBERED_FOR
@@ -264,9 +243,7 @@ class MoveOutcomes:
             self._note(proposed={name: each for name, each in proposed.items() if each.at > now - _PROPOSAL_LIFE})
             return
         # Later ones are no successors, and a workload that is at its limit may always have one.
-        if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and any(
-            map(self._awaits_successor, gone)
-        ):
+        if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and self._awaits_successors(gone):
             self.waiting = True
             return
         moved = {name: count for each in gone for name, count in each.workloads.items()}

@@ -6,6 +6,7 @@ from functools import partial
 
 from joiner.api.base import digest
 from joiner.api.clock import Deadline
+from joiner.api.k8s.pod import Pod
 from joiner.api.messages import Move
 from joiner.api.reservation import lasting_taints
 from joiner.catalog.types import InstanceType
@@ -15,7 +16,7 @@ from joiner.disruption.consolidation.choice import FALLING, TAKEN, Checked, Choo
 from joiner.disruption.consolidation.history import MoveOutcomes, under_way
 from joiner.disruption.decisions import Decisions
 from joiner.disruption.search_state import Progress, SearchState
-from joiner.provisioning import ramp
+from joiner.provisioning import planner, ramp
 from joiner.settings import Tuning
 from joiner.state.health import is_booting
 from joiner.state.prices import Prices
@@ -34,7 +35,8 @@ _MOST_SUMMED = 8
 def search(candidates: Candidates, state: SearchState, deadline: Deadline | None, *, in_a_fall: bool) -> Decisions:
     snapshot, prices = candidates.snapshot, Prices(candidates.snapshot.supply)
     supply = digest(_supply(snapshot, candidates.tuning))
-    outcomes = MoveOutcomes(state.history, snapshot, prices, supply, in_a_fall=in_a_fall)
+    placeable = partial(_any_placeable, candidates, deadline)
+    outcomes = MoveOutcomes(state.history, snapshot, prices, supply, placeable, in_a_fall=in_a_fall)
     chooser, rising = Chooser(candidates, prices), _is_rising(snapshot, outcomes.history.trend)
     eligible, refused = [], {}
     for each in snapshot.state_nodes.values():
@@ -83,6 +85,13 @@ def validate(candidates: Candidates, moves: Sequence[Move], deadline: Deadline |
         return Decisions(approved, checked.refused, unchecked=checked.unchecked)
     waiting = {name: NO_BUDGET for move in checked.unchecked for name in move.claims}
     return Decisions(approved, waiting | checked.refused, steps=checked.unchecked)
+
+
+def _any_placeable(candidates: Candidates, deadline: Deadline | None, pods: Sequence[Pod]) -> bool:
+    """A pod that the plan has not considered may yet get a node, unless it is gated."""
+    plan = planner.within_caps(candidates.snapshot, candidates.tuning, deadline=deadline, effort=0)
+    refused = {each.pod.metadata.uid for each in plan.unschedulable}
+    return any(pod.metadata.uid not in refused and not pod.spec.scheduling_gates for pod in pods)
 
 
 def _is_rising(snapshot: Snapshot, trend: int) -> bool:
