@@ -24,6 +24,7 @@ from joiner.settings import Tuning
 from joiner_cli.inputs import read
 from joiner_cli.offline.snapshot import snapshot_of
 from joiner_cli.supply import catalog_of
+from joiner_sandbox.isolation import isolate_this_process
 
 _MEAN, _WORST, _GROWTH, _TO_RELEASE = 1.025, 1.045, 6, 0.5
 _ROWS = ("workloads", "pools", "deadline")
@@ -44,6 +45,7 @@ class Result(NamedTuple):
 
 
 def main() -> int:
+    isolate_this_process()
     parser = argparse.ArgumentParser(prog="python -m benchmarks.packing", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(_ROWS)}; all by default")
     parser.add_argument("--workloads", type=Path, help="a folder of manifests, in place of the generated ones")
