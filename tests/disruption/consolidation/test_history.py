@@ -189,7 +189,42 @@ def test_a_round_waits_for_its_successors_but_not_for_a_replica_that_had_no_node
     assert any("b" in removed for removed, _ in moves(found)) == goes_on
 
 
-def test_a_replica_that_was_pending_for_a_moment_does_not_hide_a_stranded_successor():
+def at_its_limit(minutes, machines, pending):
+    """Two of the large nodes fill the pool, and each type holds one replica."""
+    types = [instance_type("large", 8, "8Gi", 0.4), instance_type("tight", 4, "8Gi", 0.2)]
+    supply = {"types": types, "pools": [pool(budget="1", limits={"cpu": "16"})]}
+    named = {each.name: each for each in types}
+    nodes = [
+        machine(name, named[kind], pod(f"web-{name}", "3", "6Gi"), born=NOW + born * MINUTE)
+        for name, (kind, born) in machines.items()
+    ]
+    queue = [waiting(pod(f"web-queued{i}", "3", "6Gi", created=NOW - 60 * MINUTE)) for i in range(pending)]
+    return cluster(*nodes, pending=queue, now=NOW + minutes * MINUTE, **supply)
+
+
+@pytest.mark.parametrize(
+    ("launched", "pending", "futile"),
+    [
+        pytest.param(["tight", "tight"], 2, False, id="a replica that waited gets the room"),
+        pytest.param(["large"], 3, True, id="the successor gets a node like the last"),
+        pytest.param(["large"], 0, True, id="the same, and the replicas that waited are scaled away"),
+    ],
+)
+def test_a_move_at_a_pools_limit_is_blamed_only_for_the_nodes_of_its_successors(launched, pending, futile):
+    machines = {"a": ("large", -60), "b": ("large", -60)}
+    first = sweep(at_its_limit(0, machines, 3))
+    [([moved], replacements)] = moves(first)
+    assert replacements == ["tight"]
+
+    del machines[moved]
+    machines |= {f"new{i}": (kind, 1) for i, kind in enumerate(launched)}
+    found = sweep(at_its_limit(70, machines, pending), first.search_state)
+    assert bool(found.search_state.history.futile) == futile
+    assert bool(moves(found)) != futile
+
+
+@pytest.mark.parametrize("shortage", [False, True])
+def test_a_replica_that_was_pending_for_a_moment_does_not_hide_a_stranded_successor(shortage):
     brief, successor = pod("web-brief", "500m", created=NOW), pod("web-successor", "500m", created=NOW + MINUTE)
     leaving = machine("a", "m.small", pod("web-a", "500m"), pod("side-0", "1200m"))
     bare = pod("bare", "5", of="")
@@ -197,7 +232,15 @@ def test_a_replica_that_was_pending_for_a_moment_does_not_hide_a_stranded_succes
     assert moves(found) == [(["a"], [])]
 
     staying = machine("b", "m.large", bare, brief, pod("side-1", "1200m", created=NOW + MINUTE))
-    found = sweep(cluster(staying, pending=[waiting(successor)], now=NOW + 2 * MINUTE), found.search_state)
+    between = cluster(staying, pending=[waiting(successor)], now=NOW + 2 * MINUTE)
+    if shortage:
+        crowded = machine("b", "m.large", bare, brief, pod("side-1", "1200m"), pod("job", "1200m", of=""))
+        types = [
+            replace(each, offerings=tuple(replace(one, available=False) for one in each.offerings))
+            for each in SMALL_TYPES
+        ]
+        between = cluster(crowded, pending=[waiting(successor)], now=between.now, types=types)
+    found = sweep(between, found.search_state)
     stranded = machine("again", "m.small", successor, born=NOW + 2 * MINUTE)
     for minutes in (5, 65):
         found = sweep(at(minutes, staying, stranded), found.search_state)

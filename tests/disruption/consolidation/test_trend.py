@@ -22,7 +22,7 @@ def test_a_fall_is_expected_to_go_on_unless_it_looks_like_one_step(replicas, fal
     history, seen = History(), []
     for count in replicas:
         snapshot = cluster(machine("a", "m.large", *(pod(f"web-{i}", "100m") for i in range(count))))
-        outcomes = MoveOutcomes(history, snapshot, Prices(snapshot.supply), "", any_placeable=bool)
+        outcomes = MoveOutcomes(history, snapshot, Prices(snapshot.supply), "", unschedulable=set)
         history = outcomes.history
         seen.append(outcomes.falling)
     assert seen[1:] == falling

@@ -31,7 +31,7 @@ class Proposed(Model):
     likeness: str
     # The number of pods, in the whole cluster, of each workload that had one on the node.
     workloads: dict[str, int]
-    # How many of them had no node, for the workloads that had such pods.
+    # How many of them could get no node, for the workloads that had such pods.
     unbound: dict[str, int] = Field(default_factory=dict)
 
 

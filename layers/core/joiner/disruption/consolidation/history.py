@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 
 from joiner.api import labels
 from joiner.api.base import digest
@@ -97,12 +97,15 @@ class MoveOutcomes:
         snapshot: Snapshot,
         prices: Prices,
         supply: str,
-        any_placeable: Callable[[Sequence[Pod]], bool],
+        unschedulable: Callable[[], Collection[str]],
         *,
         in_a_fall: bool = False,
     ) -> None:
-        """`supply` is a digest of the pools and prices. A look `in_a_fall` is no sweep, and leaves the trend alone."""
-        self._snapshot, self._prices, self._any_placeable = snapshot, prices, any_placeable
+        """`supply` is a digest of the pools and prices. A look `in_a_fall` is no sweep, and leaves the trend alone.
+
+        `unschedulable` gives the UIDs of the pods that a plan refuses. It is costly, and asked once at most.
+        """
+        self._snapshot, self._prices, self._unschedulable = snapshot, prices, cache(unschedulable)
         self.history, self.waiting = history, under_way(snapshot.claims, snapshot.now)
         # Whether demand has fallen, and is expected to go on.
         self.falling = in_a_fall
@@ -154,7 +157,7 @@ class MoveOutcomes:
                 least_saving=price * min_saving(state_node, self._snapshot),
                 likeness=_likeness(state_node),
                 workloads={name: self._replicas[name] for name in names},
-                unbound={name: len(self._unbound[name]) for name in names if name in self._unbound},
+                unbound={name: count for name in names if name in self._unbound and (count := self._unplaceable[name])},
             )
         if state_nodes:
             self._note(proposed=proposed, moved=dict([*moved.items()][:_MOST_MOVED]), moved_under=self.conditions)
@@ -181,14 +184,25 @@ class MoveOutcomes:
     @cached_property
     def _unbound(self) -> dict[str, list[Pod]]:
         found: dict[str, list[Pod]] = {}
-        for pod in self._snapshot.pods:
-            if not pod.spec.node_name and pod.is_workload:
+        for pod in self._snapshot.cluster_pods.nodeless:
+            if pod.is_workload:
                 found.setdefault(_workload(pod), []).append(pod)
         return found
 
     @cached_property
+    def _unplaceable(self) -> Counter[str]:
+        return Counter(name for name, pods in self._unbound.items() for pod in pods if not self._may_get_a_node(pod))
+
+    def _may_get_a_node(self, pod: Pod) -> bool:
+        """A pod that the plan has not considered may yet get one, unless it is gated."""
+        return not pod.spec.scheduling_gates and pod.metadata.uid not in self._unschedulable()
+
+    @cached_property
     def demand(self) -> str:
         return digest(f"{name} {count}" for name, count in self._replicas.items())
+
+    def _bound(self, workload: str) -> int:
+        return self._replicas[workload] - len(self._unbound.get(workload, ()))
 
     def _note(self, **changes: object) -> None:
         self.history = self.history.model_copy(update=changes)
@@ -220,7 +234,7 @@ class MoveOutcomes:
         return [each for name, each in self.history.proposed.items() if name not in known or known[name].deleting]
 
     def _awaits_successors(self, gone: Sequence[Proposed]) -> bool:
-        """Replicas that had no node before the move, and can get none, are counted: one may swap with a successor."""
+        """Replicas that could get no node before the move are counted, as one may swap with a successor."""
         now, young = self._snapshot.now, []
         for name in self._unbound.keys() & {name for each in gone for name in each.workloads}:
             pods = self._unbound[name]
@@ -228,7 +242,7 @@ class MoveOutcomes:
             if fresh and any(len(pods) > each.unbound.get(name, 0) for each in gone if name in each.workloads):
                 return True
             young += fresh
-        return bool(young) and self._any_placeable(young)
+        return any(map(self._may_get_a_node, young))
 
     def _forget(self) -> None:
         history, since = self.history, self._snapshot.now - _REMEMBERED_FOR
@@ -246,11 +260,11 @@ class MoveOutcomes:
         if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and self._awaits_successors(gone):
             self.waiting = True
             return
-        moved = {name: count for each in gone for name, count in each.workloads.items()}
+        placed = {name: count - each.unbound.get(name, 0) for each in gone for name, count in each.workloads.items()}
         began = min(each.at for each in gone)
         staying = [each for each in state_nodes.values() if not each.deleting]
-        # A workload that has grown meanwhile has its own need of nodes.
-        steady = {name for name, count in moved.items() if self._replicas[name] <= count}
+        # A workload that has grown, or whose surplus now fits its pool's limit, has its own need of nodes.
+        steady = {name for name, count in placed.items() if self._bound(name) <= count}
         successors = [
             each
             for each in staying

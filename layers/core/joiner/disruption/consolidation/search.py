@@ -6,7 +6,6 @@ from functools import partial
 
 from joiner.api.base import digest
 from joiner.api.clock import Deadline
-from joiner.api.k8s.pod import Pod
 from joiner.api.messages import Move
 from joiner.api.reservation import lasting_taints
 from joiner.catalog.types import InstanceType
@@ -27,6 +26,8 @@ _RISING = "demand is rising, so its room will soon be needed"
 # One destination is chosen for at most so many. That bounds the search, the stored item and the message.
 _MOST_CANDIDATES = 100
 _MOST_PODS = 2000
+# For the plan of pending pods, which may follow a search that has used all its time.
+_LEAST_PLAN_SECONDS = 2
 # By the list's id. The list is kept so that its id is not used again.
 _summed: dict[int, tuple[Sequence[InstanceType], float]] = {}
 _MOST_SUMMED = 8
@@ -35,8 +36,8 @@ _MOST_SUMMED = 8
 def search(candidates: Candidates, state: SearchState, deadline: Deadline | None, *, in_a_fall: bool) -> Decisions:
     snapshot, prices = candidates.snapshot, Prices(candidates.snapshot.supply)
     supply = digest(_supply(snapshot, candidates.tuning))
-    placeable = partial(_any_placeable, candidates, deadline)
-    outcomes = MoveOutcomes(state.history, snapshot, prices, supply, placeable, in_a_fall=in_a_fall)
+    unschedulable = partial(_unschedulable, candidates, deadline)
+    outcomes = MoveOutcomes(state.history, snapshot, prices, supply, unschedulable, in_a_fall=in_a_fall)
     chooser, rising = Chooser(candidates, prices), _is_rising(snapshot, outcomes.history.trend)
     eligible, refused = [], {}
     for each in snapshot.state_nodes.values():
@@ -87,11 +88,11 @@ def validate(candidates: Candidates, moves: Sequence[Move], deadline: Deadline |
     return Decisions(approved, waiting | checked.refused, steps=checked.unchecked)
 
 
-def _any_placeable(candidates: Candidates, deadline: Deadline | None, pods: Sequence[Pod]) -> bool:
-    """A pod that the plan has not considered may yet get a node, unless it is gated."""
+def _unschedulable(candidates: Candidates, deadline: Deadline | None) -> set[str]:
+    if deadline:
+        deadline = Deadline.after(max(deadline.seconds_left(), _LEAST_PLAN_SECONDS), deadline.clock)
     plan = planner.within_caps(candidates.snapshot, candidates.tuning, deadline=deadline, effort=0)
-    refused = {each.pod.metadata.uid for each in plan.unschedulable}
-    return any(pod.metadata.uid not in refused and not pod.spec.scheduling_gates for pod in pods)
+    return {each.pod.metadata.uid for each in plan.unschedulable}
 
 
 def _is_rising(snapshot: Snapshot, trend: int) -> bool:
