@@ -189,9 +189,9 @@ def test_a_round_waits_for_its_successors_but_not_for_a_replica_that_had_no_node
     assert any("b" in removed for removed, _ in moves(found)) == goes_on
 
 
-def at_its_limit(minutes, machines, pending):
+def at_its_limit(minutes, machines, pending, tight_price=0.2):
     """Two of the large nodes fill the pool, and each type holds one replica."""
-    types = [instance_type("large", 8, "8Gi", 0.4), instance_type("tight", 4, "8Gi", 0.2)]
+    types = [instance_type("large", 8, "8Gi", 0.4), instance_type("tight", 4, "8Gi", tight_price)]
     supply = {"types": types, "pools": [pool(budget="1", limits={"cpu": "16"})]}
     named = {each.name: each for each in types}
     nodes = [
@@ -221,6 +221,35 @@ def test_a_move_at_a_pools_limit_is_blamed_only_for_the_nodes_of_its_successors(
     found = sweep(at_its_limit(70, machines, pending), first.search_state)
     assert bool(found.search_state.history.futile) == futile
     assert bool(moves(found)) != futile
+
+
+def test_a_sweep_in_the_middle_of_a_round_does_not_forget_the_replica_that_waited():
+    before = at_its_limit(0, {"a": ("large", -60), "b": ("large", -60)}, 1, tight_price=0.3)
+    first = sweep(before)
+    middle = sweep(replace(after(before, first.approved, TUNING), now=NOW + MINUTE), first.search_state)
+    assert set(middle.search_state.history.proposed) == {"a", "b"}
+    end = at_its_limit(70, {f"new{i}": ("tight", 1) for i in range(3)}, 0, tight_price=0.3)
+    assert sweep(end, middle.search_state).search_state.history.futile == {}
+
+
+def test_a_move_that_the_first_release_recorded_is_not_blamed_for_growth_that_is_still_pending():
+    first = sweep(at_its_limit(0, {"a": ("large", -60), "b": ("large", -60)}, 3))
+    [([moved], _)] = moves(first)
+    stored = first.search_state.wire()
+    for each in stored["history"]["proposed"].values():
+        del each["unbound"]
+    machines = {"a": ("large", -60), "b": ("large", -60), "new0": ("tight", 1), "new1": ("tight", 1)}
+    del machines[moved]
+    assert sweep(at_its_limit(70, machines, 3), SearchState.model_validate(stored)).search_state.history.futile == {}
+
+
+def test_a_node_for_a_replica_whose_gate_was_lifted_is_not_blamed_on_the_move():
+    gated = pod("web-queued", "500m", created=NOW, schedulingGates=[{"name": "queue"}])
+    first = sweep(cluster(light("a"), OTHER, pending=[gated]))
+    assert moves(first) == [(["a"], [])]
+    joined = machine("b", "m.small", pod("api-0", "1500m"), pod("web-successor", "500m"))
+    found = sweep(at(5, light("queued", minutes=2), joined), first.search_state)
+    assert found.search_state.history.futile == {}
 
 
 @pytest.mark.parametrize("shortage", [False, True])

@@ -5,7 +5,7 @@ A pod that was not steered may be stranded. Its new node then eats the saving, a
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from functools import cache, cached_property
 
@@ -201,8 +201,12 @@ class MoveOutcomes:
     def demand(self) -> str:
         return digest(f"{name} {count}" for name, count in self._replicas.items())
 
-    def _bound(self, workload: str) -> int:
-        return self._replicas[workload] - len(self._unbound.get(workload, ()))
+    def _grown_since(self, proposed: Proposed) -> Iterator[str]:
+        """The workloads with more pods, or more on nodes, as when a move has freed some of a pool's limit."""
+        for name, count in proposed.workloads.items():
+            bound = self._replicas[name] - len(self._unbound.get(name, ()))
+            if self._replicas[name] > count or bound > count - proposed.unbound.get(name, 0):
+                yield name
 
     def _note(self, **changes: object) -> None:
         self.history = self.history.model_copy(update=changes)
@@ -260,11 +264,10 @@ class MoveOutcomes:
         if now < max(each.at for each in gone) + _PROPOSAL_LIFE + _STUCK_AFTER and self._awaits_successors(gone):
             self.waiting = True
             return
-        placed = {name: count - each.unbound.get(name, 0) for each in gone for name, count in each.workloads.items()}
         began = min(each.at for each in gone)
         staying = [each for each in state_nodes.values() if not each.deleting]
-        # A workload that has grown, or whose surplus now fits its pool's limit, has its own need of nodes.
-        steady = {name for name, count in placed.items() if self._bound(name) <= count}
+        # A workload that has grown meanwhile has its own need of nodes.
+        steady = {name for each in gone for name in each.workloads}.difference(*map(self._grown_since, gone))
         successors = [
             each
             for each in staying
